@@ -1,0 +1,1 @@
+"""Back ends, which run a path program and know nothing of finance."""

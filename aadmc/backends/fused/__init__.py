@@ -1,0 +1,1 @@
+"""Compiles a path program into one kernel, through LLVM."""

@@ -1,0 +1,74 @@
+"""The fused back end: packs a program's data, launches its kernel and unpacks the sums."""
+
+import math
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from aadmc.backends.fused.kernel import HEADER, Layout, choose_mode, write_kernel
+from aadmc.backends.fused.memory import lay_out
+from aadmc.backends.fused.scalar_program import OUTPUTS, scalarise
+from aadmc.backends.fused.target import Target
+from aadmc.core.types import Array
+from aadmc.program.path_program import PathProgram, Sums, Work
+from aadmc.random.draws import Source
+
+# Fewer jobs run side by side if their scratch memory and sums would pass this.
+_MEMORY_BUDGET = 2**31
+
+
+class FusedBackend:
+    """Raises `Unsupported` if the program cannot be compiled."""
+
+    name = "fused"
+
+    def __init__(self, program: PathProgram, target: Target, sections: int, adjoint: bool) -> None:
+        self.program, self.target, self.sections = program, target, sections
+        self.draws_per_wave = target.draws_per_wave
+        self.plan = choose_mode(scalarise(program, adjoint), target)
+
+        sizes = {index: math.prod(program.full_shape(index)) for index, slot in enumerate(program.slots) if slot}
+        self._reals = lay_out({index: sizes[index] for index in program.differentiable()})
+        self._integers = lay_out({i: n for i, n in sizes.items() if i not in self._reals[0]}, HEADER + 3 * sections)
+        summed = sorted({deposit.entry.slot for deposit in self.plan.deposits()} - {OUTPUTS})
+        sums, end = lay_out({OUTPUTS: program.outputs} | {index: sizes[index] for index in summed})
+        whole_vectors = -(-end // target.lanes) * target.lanes
+        self.layout = Layout(self._reals[0] | self._integers[0], sums, whole_vectors, program.capacity)
+
+        self.scratch = write_kernel(self.plan, target, self.layout, Source(program.dtype, target.on_gpu))
+        self.compiled = target.compile()
+        affordable = _MEMORY_BUDGET // (self.scratch + 8 * whole_vectors)
+        self.pieces = max(min(target.ideal_jobs, affordable) // sections, 1)
+
+    def tile(self, section_size: int) -> int:
+        return self.target.lanes
+
+    def run(self, data: Sequence[Array], work: Work, tile: int) -> Sums:
+        def words(wide: Array) -> Array:
+            return lax.bitcast_convert_type(wide, np.int32)
+
+        effort = jnp.minimum(work.count[0].astype(np.int64) * self.sections * work.steps, 2**31 - 1)
+        sizes = jnp.stack([effort, self.scratch, work.steps, self.pieces]).astype(np.int32)
+        extents = jnp.concatenate([words(work.first), work.count[:, None]], axis=1)
+        integers = _packed([sizes, words(work.key), extents.ravel()], data, *self._integers, np.dtype(np.int32))
+        reals = _packed([], data, *self._reals, self.program.dtype)
+
+        shape = (self.sections * self.pieces, self.layout.sums_size)
+        by_job = self.target.launch(self.compiled, reals, integers, shape, self.scratch)
+        sums = by_job.reshape(self.sections, self.pieces, -1).sum(axis=1) if self.pieces > 1 else by_job
+
+        def unpacked(index: int, shape: tuple[int, ...]) -> Array:
+            start = self.layout.sums[index]
+            return sums[:, start : start + math.prod(shape)].reshape(self.sections, *shape)
+
+        adjoints = {at: unpacked(at, self.program.full_shape(at)) for at in self.layout.sums if at != OUTPUTS}
+        return Sums(unpacked(OUTPUTS, (self.program.outputs,)), adjoints)
+
+
+def _packed(header: list[Array], data: Sequence[Array], offsets: dict[int, int], end: int, dtype: np.dtype) -> Array:
+    parts = list(header)
+    for (index, start), stop in zip(offsets.items(), [*offsets.values(), end][1:], strict=True):
+        parts += [data[index].astype(dtype).ravel(), np.zeros(stop - start - data[index].size, dtype)]
+    return jnp.concatenate([*parts, np.zeros(1, dtype)])

@@ -1,0 +1,263 @@
+"""The host processor: generic LLVM vectors, on a pool of threads."""
+
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+import jax
+import llvmlite.binding as llvm
+import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
+
+from aadmc.backends.fused.code import address
+from aadmc.backends.fused.graph import F64, I32, Node
+from aadmc.backends.fused.instructions import scalar_type
+from aadmc.backends.fused.target import Target, llvm_target, optimised
+from aadmc.core.rules import whole_number
+from aadmc.core.types import Array
+
+# Below this many path-steps, waking other threads costs more than it saves.
+_THREADED_WORK = 200_000
+_ALIGNMENT = 64
+
+# XLA's threads flush denormals to zero and Python's do not. The kernel always does, so that the bits
+# do not depend on which thread takes a job.
+_FLUSH_DENORMALS = {
+    "x86_64": (
+        "%saved = alloca i32\n%wanted = alloca i32\nstore i32 40896, ptr %wanted\n"
+        "call void @llvm.x86.sse.stmxcsr(ptr %saved)\ncall void @llvm.x86.sse.ldmxcsr(ptr %wanted)",
+        "call void @llvm.x86.sse.ldmxcsr(ptr %saved)",
+    ),
+    "aarch64": (
+        "%saved = call i64 @llvm.aarch64.get.fpcr()\ncall void @llvm.aarch64.set.fpcr(i64 16777216)",
+        "call void @llvm.aarch64.set.fpcr(i64 %saved)",
+    ),
+}
+
+
+class Processor(NamedTuple):
+    triple: str
+    name: str
+    features: str
+
+    @staticmethod
+    @functools.cache
+    def host() -> "Processor":
+        return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+
+    def machine(self) -> Any:
+        return llvm_target(self.triple).create_target_machine(self.name, self.features, opt=2, jit=True)
+
+
+def thread_count() -> int:
+    """AADMC_THREADS if it is set, or else the cores that this process may use."""
+    if setting := os.environ.get("AADMC_THREADS"):
+        return whole_number("AADMC_THREADS", int(setting) if setting.isdigit() else setting, 1, 4096)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class CpuTarget(Target):
+    on_gpu = False
+    block_steps = 16
+    unrolls = False
+    replays = False
+    ideal_jobs = 1
+    draws_per_wave = 2**28
+    pool_bytes = 2**16
+
+    def __init__(self, processor: Processor | None = None) -> None:
+        self.processor = processor or Processor.host()
+        self.lanes = int(os.environ.get("LANES", 32 if "+avx512f" in self.processor.features else 16))
+        super().__init__(self.lanes, "ptr")
+
+    def special(self, node: Node) -> Node | str | None:
+        if node.op == "fetch":
+            return self._fetch(node.args[0], node.dtype, node.detail)
+        if node.op == "column":
+            width = node.args[0].detail
+            rows = f"<{self.lanes * width} x {scalar_type(node.dtype)}>"
+            return _shuffle(rows, self.code.name(node.args[0]), "poison", range(node.detail, self.lanes * width, width))
+        return super().special(node)
+
+    def _fetch(self, at: Node, dtype: np.dtype, width: int) -> str:
+        """One row for each lane, end to end."""
+        code, scalar = self.code, scalar_type(dtype)
+        if not at.varying:
+            return f"load {scalar}, {code.typed(at)}"
+        base, positions = (code.typed(arg) for arg in at.args)
+        rows = []
+        for lane in range(self.lanes):
+            position = code.temporary(f"extractelement {positions}, i32 {lane}")
+            wide = code.temporary(f"zext i32 {position} to i64")
+            pointer = code.temporary(f"getelementptr {scalar}, {base}, i64 {wide}")
+            rows.append(f"load <{width} x {scalar}>, ptr {pointer}, align {dtype.itemsize}")
+        return self._join(rows, width, scalar)
+
+    def _join(self, parts: list[str], width: int, scalar: str) -> str:
+        """The instruction that puts the results of several end to end."""
+        while len(parts) > 1:
+            names = [self.code.temporary(part) for part in parts]
+            pairs = zip(names[::2], names[1::2], strict=True)
+            parts = [_shuffle(f"<{width} x {scalar}>", *pair, range(2 * width)) for pair in pairs]
+            width *= 2
+        return parts[0]
+
+    def lane(self) -> Node:
+        return self.code.known(_indices(range(self.lanes)), I32, varying=True)
+
+    def jobs(self) -> Iterator[tuple[Node, Node]]:
+        job = self.code.variable(I32, varying=False)
+
+        def take_next() -> Node:
+            job.set(self.code.result("atomicrmw add ptr %next, i32 1 monotonic", I32, False))
+            return job.get() < self.code.known("%jobs", I32)
+
+        with self.code.while_(take_next):
+            yield job.get(), self.code.known("0", I32)
+
+    def count(self, flags: Node) -> Node:
+        code, bits = self.code, f"i{self.lanes}"
+        packed = code.temporary(f"bitcast {code.typed(code.spread(flags))} to {bits}")
+        wide = code.temporary(f"zext {bits} {packed} to i64")
+        ones = code.temporary(code.call("i64", "llvm.ctpop.i64", f"i64 {wide}"))
+        return code.result(f"trunc i64 {ones} to i32", I32, False)
+
+    def rank(self, flags: Node) -> Node:
+        own = running = self.code.spread(flags.to(I32))
+        for shift in (1 << power for power in range(self.lanes.bit_length() - 1)):
+            order = [lane - shift if lane >= shift else self.lanes for lane in range(self.lanes)]
+            text = _shuffle(f"<{self.lanes} x i32>", self.code.name(running), "zeroinitializer", order)
+            running += self.code.result(text, I32, True)
+        return running - own
+
+    def total(self, value: Node) -> Node:
+        code, scalar, lanes = self.code, scalar_type(value.dtype), self.lanes
+        name = code.name(code.spread(value))
+        while lanes > 1:
+            whole, lanes = f"<{lanes} x {scalar}>", lanes // 2
+            low, high = (code.temporary(_shuffle(whole, name, "poison", range(at, at + lanes))) for at in (0, lanes))
+            name = code.temporary(f"fadd <{lanes} x {scalar}> {low}, {high}")
+        return code.result(f"extractelement <1 x {scalar}> {name}, i32 0", value.dtype, False)
+
+    def load_lanes(self, start: Node, dtype: np.dtype) -> Node:
+        return self.code.load(start, dtype, lanes=True)
+
+    def store_lanes(self, start: Node, value: Node) -> None:
+        self.code.store(start, self.code.spread(value))
+
+    def _spill(self, value: Node) -> Node:
+        area = self.code.allocate(self.code.type_of(value.dtype, True))
+        self.store_lanes(area, value)
+        return area
+
+    def scatter(self, position: Node, columns: Sequence[tuple[Node, Node]]) -> None:
+        code = self.code
+        positions, spilled = self._spill(position), [self._spill(value) for _, value in columns]
+        for lane in code.loop(0, self.lanes):
+            at = code.load(address(positions, lane, I32), I32)
+            for (array, value), area in zip(columns, spilled, strict=True):
+                bits = np.dtype(f"i{value.dtype.itemsize}")
+                code.store(address(array, at, bits), code.load(address(area, lane, bits), bits))
+
+    def add(self, at: Node, value: Node) -> None:
+        self.code.store(at, self.code.load(at, F64) + value)
+
+    def add_rows(self, sums: Node, position: Node, row: Sequence[Node]) -> None:
+        code, width, dtype = self.code, len(row), row[0].dtype
+        scalar, size = scalar_type(dtype), self.lanes * len(row)
+        columns = [f"freeze {code.typed(code.spread(value))}" for value in row]
+        joined = code.temporary(self._join(columns, self.lanes, scalar))
+        order = [column * self.lanes + lane for lane in range(self.lanes) for column in range(width)]
+        rows, positions = code.allocate(f"<{size} x {scalar}>"), self._spill(position)
+        by_lane = code.temporary(_shuffle(f"<{size} x {scalar}>", joined, "poison", order))
+        code.line(f"store <{size} x {scalar}> {by_lane}, {code.typed(rows)}")
+        for lane in code.loop(0, self.lanes):
+            at = code.typed(address(sums, code.load(address(positions, lane, I32), I32), F64))
+            own = code.temporary(f"load <{width} x {scalar}>, {code.typed(address(rows, lane * width, dtype))}")
+            if dtype != F64:
+                own = code.temporary(f"fpext <{width} x {scalar}> {own} to <{width} x double>")
+            before = code.temporary(f"load <{width} x double>, {at}, align 8")
+            after = code.temporary(f"fadd <{width} x double> {before}, {own}")
+            code.line(f"store <{width} x double> {after}, {at}, align 8")
+
+    def synchronised(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def text(self) -> str:
+        architecture = self.processor.triple.split("-")[0].replace("arm64", "aarch64")
+        enter, leave = _FLUSH_DENORMALS.get(architecture, ("", ""))
+        parameters = f"{self.parameters}, ptr %next, i32 %jobs"
+        return (
+            f"define internal void @run({parameters}) noinline nounwind {{\n{self.code.body()}\n}}\n"
+            f"define void @kernel({parameters}) nounwind {{\n"
+            f"{enter}\ncall void @run({parameters})\n{leave}\nret void\n}}\n{self.code.declarations()}"
+        )
+
+    def compile(self) -> "_Compiled":
+        return _compile(self.text(), self.processor)
+
+    def launch(self, compiled: Any, reals: Array, integers: Array, shape: tuple[int, int], scratch: int) -> Array:
+        def run(context: Any, sums: Any, reals: Any, integers: Any) -> None:
+            words = np.asarray(integers)
+            pointers = [np.asarray(reals).ctypes.data, words.ctypes.data, np.asarray(sums).ctypes.data]
+            next_job = ctypes.c_int32(0)
+
+            def work() -> None:
+                compiled.function(*pointers, _scratch_area(scratch), ctypes.addressof(next_job), shape[0])
+
+            # The first word estimates the path-steps in this launch.
+            helpers = min(thread_count(), shape[0]) - 1 if words[0] > _THREADED_WORK else 0
+            started = [_threads(os.getpid()).submit(work) for _ in range(helpers)]
+            try:
+                work()
+            finally:
+                for helper in started:
+                    helper.result()
+
+        return buffer_callback(run, jax.ShapeDtypeStruct(shape, F64))(reals, integers)
+
+
+def _indices(order: Sequence[int]) -> str:
+    return "<" + ", ".join(f"i32 {index}" for index in order) + ">"
+
+
+def _shuffle(type_: str, first: str, second: str, order: Sequence[int]) -> str:
+    return f"shufflevector {type_} {first}, {type_} {second}, <{len(order)} x i32> {_indices(order)}"
+
+
+class _Compiled(NamedTuple):
+    #: Owns the memory that `function` points into.
+    engine: Any
+    function: Any
+
+
+@functools.lru_cache(maxsize=256)
+def _compile(text: str, processor: Processor) -> _Compiled:
+    machine = processor.machine()
+    engine = llvm.create_mcjit_compiler(optimised(text, machine), machine)
+    engine.finalize_object()
+    return _Compiled(
+        engine, ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, ctypes.c_int32)(engine.get_function_address("kernel"))
+    )
+
+
+@functools.cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    """A pool for each process, since threads do not survive a fork. It starts threads only on demand."""
+    return ThreadPoolExecutor(4096, "aadmc")
+
+
+_local = threading.local()
+
+
+def _scratch_area(size: int) -> int:
+    """The address of this thread's own working memory."""
+    if getattr(_local, "size", -1) < size:
+        _local.array = np.empty(size + _ALIGNMENT, np.uint8)
+        _local.size, _local.address = size, -(-_local.array.ctypes.data // _ALIGNMENT) * _ALIGNMENT
+    return _local.address

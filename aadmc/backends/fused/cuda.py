@@ -1,0 +1,177 @@
+"""NVIDIA GPUs: PTX in which one warp runs one job, launched by XLA."""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+
+from aadmc.backends.fused.code import address
+from aadmc.backends.fused.graph import BOOL, F32, F64, I32, I64, U32, Node, apply, constant, make, select
+from aadmc.backends.fused.instructions import scalar_type
+from aadmc.backends.fused.target import Target, llvm_target, optimised
+from aadmc.core.types import Array
+
+# XLA's own name for its PTX custom call, and the one name here that JAX does not document.
+_LAUNCH_TARGET = "__gpu$xla.gpu.ptx"
+_WARP = 32
+_ALL_LANES = "i32 -1"
+
+
+def _hardware(name: str, *args: Node) -> Node:
+    """One of the float32 approximations that take a single instruction, good to about 2^-22."""
+    return make("hardware", F32, *args, detail=f"llvm.nvvm.{name}.approx.ftz.f")
+
+
+class CudaTarget(Target):
+    lanes = _WARP
+    on_gpu = True
+    block_steps = 4
+    unrolls = True
+    replays = True
+    # The same for every card, so that the order of the sums is too.
+    ideal_jobs = 4096
+    draws_per_wave = 2**36
+    pool_bytes = 2**17
+
+    def __init__(self) -> None:
+        super().__init__(None, "ptr addrspace(1)")
+        self._lane = self._register("tid.x", varying=True)
+
+    def _register(self, name: str, varying: bool) -> Node:
+        return self.code.result(self.code.call("i32", f"llvm.nvvm.read.ptx.sreg.{name}"), I32, varying)
+
+    def special(self, node: Node) -> Node | str | None:
+        code, scalar = self.code, scalar_type(node.dtype)
+        match node.op:
+            case "fetch":
+                row = scalar if node.detail == 1 else f"<{node.detail} x {scalar}>"
+                return f"load {row}, {code.typed(node.args[0])}, !invariant.load !{{}}"
+            case "column":
+                return f"extractelement <{node.args[0].detail} x {scalar}> {code.name(node.args[0])}, i32 {node.detail}"
+            case "hardware":
+                return code.call(scalar, node.detail, *map(code.typed, node.args))
+            case "exp" if node.dtype == F32:
+                return _hardware("ex2", node.args[0] * math.log2(math.e))
+            case "log" | "log_of_positive" if node.dtype == F32:
+                return _hardware("lg2", node.args[0]) * math.log(2)
+            case "sin" | "cos" | "sqrt" | "div" if node.dtype == F32:
+                return _hardware(node.op, *node.args)
+        return super().special(node)
+
+    def lane(self) -> Node:
+        return self._lane
+
+    def jobs(self) -> Iterator[tuple[Node, Node]]:
+        job = self._register("ctaid.x", varying=False)
+        yield job, job
+
+    def _warp_call(self, name: str, dtype: np.dtype, varying: bool, *args: Node) -> Node:
+        text = self.code.call(scalar_type(dtype), f"llvm.nvvm.{name}", _ALL_LANES, *map(self.code.typed, args))
+        return self.code.result(text, dtype, varying)
+
+    def _ballot(self, flags: Node) -> Node:
+        return self._warp_call("vote.ballot.sync", I32, False, flags)
+
+    def _earlier_lanes(self) -> Node:
+        return (constant(1, I32) << self._lane) - 1
+
+    def count(self, flags: Node) -> Node:
+        return apply("ctpop", self._ballot(flags))
+
+    def rank(self, flags: Node) -> Node:
+        return apply("ctpop", self._ballot(flags) & self._earlier_lanes())
+
+    def _shuffle(self, kind: str, value: Node, lane: Node, varying: bool = True) -> Node:
+        def word(bits: Node) -> Node:
+            return self._warp_call(f"shfl.sync.{kind}.i32", U32, varying, bits, lane, constant(_WARP - 1, I32))
+
+        if value.dtype.itemsize == 4:
+            return word(value.bits_as(U32)).bits_as(value.dtype)
+        bits = value.bits_as(I64)
+        return (word(bits.to(U32)).to(I64) | word((bits >> 32).to(U32)).to(I64) << 32).bits_as(value.dtype)
+
+    def total(self, value: Node) -> Node:
+        for distance in (16, 8, 4, 2, 1):
+            value += self._shuffle("bfly", value, constant(distance, I32))
+        return value
+
+    def load_lanes(self, start: Node, dtype: np.dtype) -> Node:
+        return self.code.load(address(start, self._lane, dtype), dtype)
+
+    def store_lanes(self, start: Node, value: Node) -> None:
+        self.code.store(address(start, self._lane, value.dtype), value)
+
+    def scatter(self, position: Node, columns: Sequence[tuple[Node, Node]]) -> None:
+        for array, value in columns:
+            self.code.store(address(array, position, value.dtype), value)
+
+    def _add_without_waiting(self, at: Node, value: Node) -> None:
+        # Only this warp writes here, one lane at a time, so the order is fixed. The atomic form is used
+        # because it does not wait for memory.
+        operands = f"{self.code.typed(at)}, {self.code.typed(value.to(F64))}"
+        self.code.temporary(f'atomicrmw fadd {operands} syncscope("device") monotonic')
+
+    def add(self, at: Node, value: Node) -> None:
+        self.code.name(value)
+        with self.code.when(apply("eq", self._lane, 0)):
+            self._add_without_waiting(at, value)
+
+    def add_rows(self, sums: Node, position: Node, row: Sequence[Node]) -> None:
+        """Lanes that share a position form a chain. Each round, a lane adds its successor's sum and skips it."""
+        code = self.code
+        peers = self._warp_call("match.any.sync.i32", I32, True, position)
+        later = peers & (constant(-2, I32) << self._lane)
+        successor = code.variable(I32, initial=apply("ctpop", (later & -later) - 1))
+        partial = [code.variable(value.dtype, initial=value) for value in row]
+        with code.while_(lambda: self._ballot(successor.get() < _WARP).to(BOOL)):
+            source = successor.get()
+            for variable in partial:
+                own = variable.get()
+                variable.set(own + select(source < _WARP, self._shuffle("idx", own, source), 0.0))
+            successor.set(select(source < _WARP, self._shuffle("idx", source, source), _WARP))
+        with self.synchronised(), code.when(apply("eq", peers & self._earlier_lanes(), 0)):
+            for column, variable in enumerate(partial):
+                self._add_without_waiting(address(sums, position + column, F64), variable.get())
+
+    @contextmanager
+    def synchronised(self) -> Iterator[None]:
+        barrier = self.code.call("void", "llvm.nvvm.bar.warp.sync", _ALL_LANES)
+        self.code.line(barrier)
+        yield
+        self.code.line(barrier)
+
+    def compile(self) -> str:
+        attributes = f'convergent nounwind "nvvm.reqntid"="{_WARP}" "denormal-fp-math-f32"="preserve-sign"'
+        header = f"define ptx_kernel void @kernel({self.parameters}) {attributes}"
+        return _ptx(f"{header} {{\n{self.code.body()}\n}}\n{self.code.declarations()}")
+
+    def launch(self, compiled: Any, reals: Array, integers: Array, shape: tuple[int, int], scratch: int) -> Array:
+        results = jax.ShapeDtypeStruct(shape, F64), jax.ShapeDtypeStruct((shape[0], scratch), np.uint8)
+        sizes = {"grid_x": shape[0], "block_x": _WARP, "shared_mem_bytes": 0}
+        sizes |= dict.fromkeys(("grid_y", "grid_z", "block_y", "block_z"), 1)
+        attributes = {name: np.int32(size) for name, size in sizes.items()}
+        call = jax.ffi.ffi_call(_LAUNCH_TARGET, results)
+        return call(reals, integers, name="kernel", kernel_type="ptx", kernel_data=compiled, **attributes)[0]
+
+
+@functools.lru_cache(maxsize=256)
+def _ptx(text: str) -> str:
+    # The driver compiles PTX for the oldest supported card on to any newer one.
+    machine = llvm_target("nvptx64-nvidia-cuda").create_target_machine("sm_75", "+ptx70", opt=2)
+    return machine.emit_assembly(optimised(text, machine))
+
+
+@functools.cache
+def launch_failure(device: Any) -> str | None:
+    """Why this JAX cannot launch PTX on `device`, or None if it can."""
+    target = CudaTarget()
+    ptx, nothing = target.compile(), jax.device_put(np.zeros(1, np.int32), device)
+    try:
+        jax.jit(lambda x: target.launch(ptx, x, x, (1, 1), 1)).lower(nothing).compile()(nothing).block_until_ready()
+    except jax.errors.JaxRuntimeError as error:
+        return f"this device or JAX version, which cannot launch PTX ({str(error).splitlines()[0]})"
+    return None

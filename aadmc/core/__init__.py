@@ -1,0 +1,1 @@
+"""Pytrees, input checks, smoothing and the types that models and products share."""

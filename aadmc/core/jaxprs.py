@@ -1,0 +1,84 @@
+"""Traces elementwise functions, and replays them in a form that differentiates cheaply."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+from jax.extend.core import Literal
+
+from aadmc.core.types import Array
+
+
+def inner_jaxpr(equation: Any) -> Any:
+    """The function that a plain call runs, or None if the equation is no such call."""
+    return equation.params["jaxpr"] if equation.primitive.name == "jit" else None
+
+
+def literal_value(literal: Any) -> Array:
+    return np.asarray(literal.val, literal.aval.dtype)
+
+
+def live_equations(jaxpr: Any) -> tuple[list[Any], set[Any]]:
+    """The equations and the variables that the outputs depend on."""
+    live = {var for var in jaxpr.outvars if not isinstance(var, Literal)}
+    equations = []
+    for equation in reversed(jaxpr.eqns):
+        if equation.effects or any(var in live for var in equation.outvars):
+            equations.append(equation)
+            live.update(var for var in equation.invars if not isinstance(var, Literal))
+    return equations[::-1], live
+
+
+def interpret(
+    closed: Any,
+    arguments: Sequence[Any],
+    apply: Callable[[Any, list[Any]], Sequence[Any]],
+    constant: Callable[[Array], Any] = lambda value: value,
+) -> list[Any]:
+    """Run a closed jaxpr, with calls inlined and `apply(equation, operands)` doing the rest."""
+    jaxpr = closed.jaxpr
+    known = dict(zip(jaxpr.constvars, map(constant, closed.consts), strict=True))
+    known.update(zip(jaxpr.invars, arguments, strict=True))
+
+    def read(var: Any) -> Any:
+        return constant(literal_value(var)) if isinstance(var, Literal) else known[var]
+
+    for equation in live_equations(jaxpr)[0]:
+        operands = [read(var) for var in equation.invars]
+        inner = inner_jaxpr(equation)
+        results = apply(equation, operands) if inner is None else interpret(inner, operands, apply, constant)
+        known.update(zip(equation.outvars, results, strict=True))
+    return [read(var) for var in jaxpr.outvars]
+
+
+def replay(closed: Any, arguments: Sequence[Array]) -> list[Array]:
+    """Run a closed jaxpr, with each minimum and maximum as a selection.
+
+    JAX's own rule shares the derivative between tied operands, at the cost of a division. A selection
+    costs one instruction, and breaks ties alike on every back end.
+    """
+    return interpret(closed, arguments, _apply)
+
+
+def _apply(equation: Any, operands: list[Array]) -> Sequence[Array]:
+    primitive, name = equation.primitive, equation.primitive.name
+    if name in ("min", "max"):
+        # A NaN in the first operand survives, so the first must not be the constant.
+        first, second = operands[::-1] if isinstance(operands[0], np.ndarray) else operands
+        shape = equation.outvars[0].aval.shape
+        return [_extreme(name, _stretch(first, shape), _stretch(second, shape))]
+    if name in ("reduce_min", "reduce_max") and operands[0].ndim == 1 and equation.params["axes"]:
+        return [functools.reduce(functools.partial(_extreme, name[-3:]), jax.numpy.unstack(operands[0]))]
+    results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+    return results if primitive.multiple_results else [results]
+
+
+def _stretch(value: Array, shape: tuple[int, ...]) -> Array:
+    return value if value.shape == shape else jax.numpy.broadcast_to(value, shape)
+
+
+def _extreme(name: str, first: Array, second: Array) -> Array:
+    return lax.select(lax.lt(second, first) if name == "min" else lax.lt(first, second), second, first)

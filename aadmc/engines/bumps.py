@@ -1,0 +1,66 @@
+"""Bump-and-revalue: which numbers move, how far, and the differences between the revaluations."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from aadmc.core.inputs import Inputs
+from aadmc.core.rules import REAL, Number, refuse
+from aadmc.core.types import Array
+
+
+class Bump(NamedTuple):
+    """Moves the numbers at `positions` together, up by `up` and down by `down`."""
+
+    positions: tuple[int, ...]
+    up: float
+    down: float
+
+
+def _fields(name: str, node: Any, rule: Number) -> Iterator[tuple[str, Array, Number]]:
+    """Every leaf in order, with its dotted name and the rule of the field that holds it."""
+    if isinstance(node, Inputs):
+        for field, inner in node.rules.items():
+            if isinstance(inner, Number) and field in node.leaf_fields:
+                yield from _fields(f"{name}.{field}", getattr(node, field), inner)
+    else:
+        for path, leaf in jax.tree.leaves_with_path(node):
+            yield name + "".join(f".{jax.tree_util.keystr((key,), simple=True)}" for key in path), leaf, rule
+
+
+def plan_bumps(product: Inputs, model: Inputs, size: float, only: Sequence[str] | str | None) -> list[Bump]:
+    """A bump for each number whose name is in `only`, or for every number. None crosses a field's bounds."""
+    fields = [*_fields("product", product, REAL), *_fields("model", model, REAL)]
+    wanted = [only] if isinstance(only, str) else only
+    for each in wanted or ():
+        if not any(_matches(name, each) for name, _, _ in fields):
+            raise refuse("bump inputs", each, f"the inputs are {', '.join(name for name, _, _ in fields)}")
+    bumps, start = [], 0
+    for name, leaf, rule in fields:
+        values = np.asarray(leaf, float)
+        if wanted is None or any(_matches(name, each) for each in wanted):
+            steps = size * np.maximum(np.abs(values), rule.typical)
+            if rule.increasing and values.size > 1:
+                steps = np.minimum(steps, np.diff(values).min() / 16)
+            for at, (value, step) in enumerate(zip(values.flat, steps.flat, strict=True)):
+                bumps.append(Bump((start + at,), step * (value + step <= rule.high), step * (value - step >= rule.low)))
+        start += values.size
+    return bumps
+
+
+def _matches(name: str, wanted: str) -> bool:
+    return f".{wanted}." in f".{name}."
+
+
+def differences(values: Array, bumps: Sequence[Bump], revalue: Callable[[Array], Array]) -> Array:
+    """For each section: the price's sum, then its slope in each of `values`, or NaN if that has no bump."""
+    base = revalue(values)
+    table = np.full((len(base), 1 + len(values)), np.nan)
+    table[:, 0] = base
+    for bump in bumps:
+        direction = np.isin(np.arange(len(values)), bump.positions)
+        up, down = (revalue(values + step * direction) if step else base for step in (bump.up, -bump.down))
+        table[:, 1 + np.array(bump.positions)] = ((up - down) / (bump.up + bump.down))[:, None]
+    return table

@@ -1,0 +1,35 @@
+"""The layout of an engine's figures in one vector: the price, the gradient, then the headline Greeks."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from aadmc.core.types import Array
+from aadmc.engines.packing import Form, Packing, ravel
+from aadmc.program.sections import mean_and_error
+
+
+@functools.lru_cache(maxsize=1024)
+def headline_form(padded: Form) -> Form:
+    """The names and shapes of the model's headline Greeks."""
+    with jax.enable_x64(True):
+        vector = jax.ShapeDtypeStruct((padded.size,), np.float64)
+        return Form.of(jax.eval_shape(functools.partial(_headline, padded), vector, vector))
+
+
+def _headline(padded: Form, values: Array, gradient: Array) -> dict[str, Array]:
+    return padded.unpack(values)[1].headline(padded.unpack(gradient)[1])
+
+
+def summarise(padded: Form, values: Array, sums: Array, sizes: Array) -> Array:
+    """Rows of figures and of their errors, from each section's sums of price and padded gradient."""
+    headline = jax.vmap(lambda gradient: ravel(jax.tree.leaves(_headline(padded, values, gradient))))(sums[:, 1:])
+    return mean_and_error(jnp.concatenate([sums, headline], axis=1), sizes)
+
+
+def given_columns(packing: Packing) -> Array:
+    """The columns of a summary that are left once the padding is dropped."""
+    headline = 1 + packing.padded.size + np.arange(headline_form(packing.padded).size)
+    return np.concatenate([[0], 1 + packing.positions, headline])

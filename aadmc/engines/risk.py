@@ -1,0 +1,98 @@
+"""The result of `greeks` and `bump`."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+
+from aadmc.core.types import Array, PyTree, is_traced
+from aadmc.engines.packing import Form
+from aadmc.engines.table import risk_table
+
+
+class Gradient(NamedTuple):
+    """The derivative of the price in every input, in the inputs' own shape."""
+
+    product: PyTree
+    model: PyTree
+
+
+class Run(NamedTuple):
+    """How a result was computed. The last three fields are None for a formula."""
+
+    method: str
+    backend: str
+    device: str
+    dtype: str
+    #: Why the fused back end was not used, if "auto" could not use it.
+    fallback: str | None = None
+    paths: int | None = None
+    seed: int | None = None
+
+
+class Figures:
+    """A price, the model's headline Greeks (`delta`, `vega`, `rho`), and the whole `gradient`."""
+
+    def __init__(self, vector: Array, inputs: Form, headline: Form) -> None:
+        self._vector, self._inputs, self._headline = vector, inputs, headline
+
+    def _part(self, form: Form, start: int) -> PyTree:
+        return form.unpack(self._vector[..., start : start + form.size])
+
+    @property
+    def price(self) -> Array:
+        return self._part(_ONE_NUMBER, 0)
+
+    @functools.cached_property
+    def gradient(self) -> Gradient:
+        return Gradient(*self._part(self._inputs, 1))
+
+    @functools.cached_property
+    def headline(self) -> dict[str, Array]:
+        return self._part(self._headline, 1 + self._inputs.size)
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and name != "headline":
+            if name in self.headline:
+                return self.headline[name]
+            raise AttributeError(
+                f"There is no figure {name!r}. There are price, {', '.join(self.headline)} and gradient"
+            )
+        raise AttributeError(name)
+
+
+_ONE_NUMBER = Form.of(0.0)
+
+
+@jax.tree_util.register_pytree_node_class
+class Risk(Figures):
+    """Figures, with the standard error of each under the same name in `stderr`. Prints as a table.
+
+    Greeks are per unit of their input. The fields of `run` (seed, backend, device, dtype) read directly too.
+    """
+
+    def __init__(self, summary: Array, inputs: Form, headline: Form, run: Run) -> None:
+        self._summary, self._inputs, self._headline, self.run = summary, inputs, headline, run
+
+    @functools.cached_property
+    def _vector(self) -> Array:  # type: ignore[override]
+        return self._summary[..., 0, :]
+
+    @functools.cached_property
+    def stderr(self) -> Figures:
+        return Figures(self._summary[..., 1, :], self._inputs, self._headline)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.run, name) if name in Run._fields else super().__getattr__(name)
+
+    def __repr__(self) -> str:
+        if is_traced(self._summary) or self._summary.ndim > 2:
+            return f"Risk(price={self.price}, run={self.run})"
+        return risk_table(self, self.stderr, self.run)
+
+    def tree_flatten(self) -> tuple[tuple[Array], tuple[Form, Form, Run]]:
+        return (self._summary,), (self._inputs, self._headline, self.run)
+
+    @classmethod
+    def tree_unflatten(cls, static: tuple[Form, Form, Run], children: tuple[Array]) -> "Risk":
+        return cls(*children, *static)

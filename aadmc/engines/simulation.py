@@ -1,0 +1,103 @@
+"""One compiled simulation: inputs to path data, through a back end, and back to figures."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from aadmc.backends.choice import choose_backend
+from aadmc.core.types import Array
+from aadmc.engines.figures import summarise
+from aadmc.engines.packing import Form
+from aadmc.program.assembly import PathData, assemble, prepare, slot_arrays
+from aadmc.program.sections import section_sizes, slice_of_sections
+from aadmc.program.timeline import Outline, step_density, timeline
+
+
+class Signature(NamedTuple):
+    """All that a simulation is compiled for. Everything else reaches it as data."""
+
+    padded: Form
+    outline: Outline
+    dtype: np.dtype
+    backend: str
+    device: Any
+    sections: int
+    steps_requested: bool
+    adjoint: bool
+
+
+class Settings(NamedTuple):
+    """The numbers that follow the inputs and their anchor in a request. Each is exact in a float64."""
+
+    seed_low: Array
+    seed_high: Array
+    paths: Array
+    steps_per_year: Array
+    #: How many paths of each section earlier waves ran, and how many this one runs.
+    done: Array
+    length: Array
+
+
+class Simulation:
+    """`wave(request, sums, tile)` adds a slice of every section to `sums`, and gives the result so far.
+
+    A request is one vector, which makes a small call quick. Build and call this in JAX's 64-bit mode.
+    """
+
+    def __init__(self, signature: Signature) -> None:
+        self.signature = signature
+        size = signature.padded.size
+        vector, number = jax.ShapeDtypeStruct((size,), np.float64), jax.ShapeDtypeStruct((), np.float64)
+        self._prepare = jax.jit(self._path_data)
+        data = self._prepare.eval_shape(vector, vector, number, number)[0]
+        blank = signature.padded.structure.unflatten(
+            jax.ShapeDtypeStruct(s, np.float64) for s in signature.padded.shapes
+        )
+        self.program = assemble(*blank, data, signature.outline, signature.dtype)
+        self.backend, self.fallback = choose_backend(
+            signature.backend, self.program, signature.device, signature.sections, signature.adjoint
+        )
+        self.wave = jax.jit(self._wave, static_argnums=2)
+        self.shape = (signature.sections, 1 + size * signature.adjoint)
+
+    @functools.cached_property
+    def nothing(self) -> Array:
+        """The sums before the first wave. They also place the run on its device."""
+        return jax.device_put(np.zeros(self.shape), self.signature.device)
+
+    def _path_data(self, values: Array, anchor: Array, paths: Array, steps_per_year: Array) -> tuple[PathData, Array]:
+        inputs, anchored = map(self.signature.padded.unpack, (values, anchor))
+        density = step_density(*anchored, paths, steps_per_year if self.signature.steps_requested else None)
+        line = timeline(self.signature.outline, inputs, anchored, density)
+        return prepare(*inputs, line, paths), line.steps
+
+    def _wave(self, request: Array, sums: Array, tile: int) -> tuple[Array, Array]:
+        signature, program, size = self.signature, self.program, self.signature.padded.size
+        values, anchor, settings = request[:size], request[size : 2 * size], Settings(*request[2 * size :])
+
+        def arrays_of(values: Array) -> tuple[list[Array], Array]:
+            data, steps = self._prepare(values, anchor, settings.paths, settings.steps_per_year)
+            return slot_arrays(data), steps
+
+        arrays, steps = arrays_of(values)
+        data = [slot and array.astype(slot.dtype) for slot, array in zip(program.slots, arrays, strict=True)]
+        low, high, paths, _, done, length = (number.astype(np.int64) for number in settings)
+        work = slice_of_sections((high << 32 | low).astype(np.uint64), steps, paths, signature.sections, done, length)
+        outputs, adjoints = self.backend.run(data, work, tile)
+        if not signature.adjoint:
+            sums += outputs[:, :1]
+            return sums, (sums.sum() / settings.paths).astype(signature.dtype)
+
+        def summed_arrays(values: Array) -> dict[int, Array]:
+            return {at: array.astype(np.float64) for at, array in enumerate(arrays_of(values)[0]) if at in adjoints}
+
+        pull_back = jax.vjp(summed_arrays, values)[1]
+        gradient = jax.vmap(pull_back, axis_size=signature.sections)(adjoints)[0]
+        sums += jnp.concatenate([outputs[:, :1], gradient], axis=1)
+        return sums, summarise(signature.padded, values, sums, section_sizes(paths, signature.sections))
+
+
+simulation_for = functools.lru_cache(maxsize=256)(Simulation)

@@ -1,0 +1,1 @@
+"""Curves and other market data that models are built from."""

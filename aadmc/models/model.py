@@ -1,0 +1,59 @@
+"""The protocol that every model follows, ours and yours alike."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
+
+from aadmc.core.inputs import Inputs
+from aadmc.core.protocol import Event, Factors, Grid, Move, Noise
+from aadmc.core.types import Array, PyTree
+
+
+class Model(Inputs, ABC):
+    """How spots move. A subclass declares its fields, among them `spot` and `rate`.
+
+    `prepare` is ordinary JAX, and runs once. `init`, `step` and `observe` are written for one path, and
+    run for all paths at once. They take every number from the coefficients, never from `self`.
+    """
+
+    if TYPE_CHECKING:
+
+        @property
+        def spot(self) -> Array: ...
+        @property
+        def rate(self) -> Array: ...
+
+    @abstractmethod
+    def factors(self) -> Factors:
+        """The draws that one step uses."""
+
+    @abstractmethod
+    def typical_vol(self, horizon: Array) -> Array:
+        """Roughly the volatility of each asset up to `horizon`. It sizes the smoothing of payoffs."""
+
+    @abstractmethod
+    def prepare(self, grid: Grid) -> PyTree:
+        """The coefficients that a path needs, with those that vary by step wrapped in `PerStep`."""
+
+    @abstractmethod
+    def init(self, coefficients: PyTree) -> PyTree:
+        """A path's state today."""
+
+    @abstractmethod
+    def step(self, coefficients: PyTree, state: PyTree, noise: Noise) -> Move:
+        """Move a path on by one step."""
+
+    @abstractmethod
+    def observe(self, coefficients: PyTree, state: PyTree) -> Array:
+        """log(spot now / spot today), in the shape of `spot`."""
+
+    def steps_per_year(self, maturity: Array, paths: Array, continuous: bool) -> Array | None:
+        """How finely to step for no visible bias, or None if a step of any length is exact."""
+        return None
+
+    def events(self) -> tuple[Event, ...]:
+        """Jumps on known dates. Each handler maps (coefficients, state, date index) to a new state."""
+        return ()
+
+    def headline(self, gradient: "Model") -> dict[str, Array]:
+        """The Greeks that a report leads with, as linear functions of the gradient in this model."""
+        return {"delta": gradient.spot, "rho": gradient.rate}

@@ -1,0 +1,1 @@
+"""Products, one to a file."""

@@ -1,0 +1,35 @@
+"""The cash-or-nothing option."""
+
+from typing import NamedTuple
+
+from aadmc.core.protocol import Now
+from aadmc.core.smoothing import smooth_step
+from aadmc.core.types import Array, PyTree
+from aadmc.products.option import Option
+from aadmc.products.product import Setting
+
+
+class _Terms(NamedTuple):
+    level: Array
+    width: Array
+    present_payout: Array
+
+
+class Digital(Option):
+    """Pays `payout` at maturity if the spot ends above the strike (call) or below it (put).
+
+    >>> Digital("call", strike=100, maturity=1).payout
+    1.0
+    """
+
+    payout: Array = 1.0
+
+    def prepare(self, setting: Setting) -> _Terms:
+        present_payout = self.payout * self.vanilla(setting).discount
+        return _Terms(setting.log_level(self.strike), setting.width(self.maturity), present_payout)
+
+    def value(self, terms: _Terms, state: PyTree, now: Now) -> Array:
+        return terms.present_payout * smooth_step(self.sign * (now.log_return - terms.level), terms.width)
+
+    def grows_with_spot(self) -> bool:
+        return False

@@ -1,0 +1,129 @@
+"""Watches a path for a barrier, on dates or continuously. Every barrier product is built on this.
+
+Cash paid at the hit is worth  D(last) H(last) + sum over dates k of (D(k) - D(k+1)) H(k),  where D
+discounts and H(k) says whether the barrier is hit by date k. The sum is small, so each path takes one
+random term of it. That is unbiased, and keeps smoothing and discounting out of the loop over dates.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from aadmc.core.guarded import ratio, root
+from aadmc.core.protocol import Dates, Noise, Now
+from aadmc.core.smoothing import smooth_step
+from aadmc.core.types import Array, PyTree
+from aadmc.market.curves import discount
+
+
+class Watch(NamedTuple):
+    """A barrier's terms. `level` is a log-return."""
+
+    level: Array
+    width: Array
+    dates: Dates
+    rate: PyTree
+
+
+def _sampled_date(watch: Watch, noise: Noise) -> Array:
+    return jnp.minimum((noise.uniforms[0] * watch.dates.count).astype(jnp.int32), watch.dates.count - 1)
+
+
+def _paid_on_dates(watch: Watch, alive: Array, sampled: Array, alive_at_sampled: Array) -> Array:
+    """The value of one unit paid on the first date at which the barrier has been hit."""
+    count = watch.dates.count
+    this, following, last = (discount(watch.rate, watch.dates.time(n)) for n in (sampled + 1, sampled + 2, count))
+    return last * (1.0 - alive) + count * (this - following) * (1.0 - alive_at_sampled)
+
+
+class _Extreme(NamedTuple):
+    so_far: Array
+    sampled: Array
+    by_sampled: Array
+
+
+class OnDates(NamedTuple):
+    """Tracks the running extreme, and smooths the indicator once, on that."""
+
+    #: +1 for a barrier below the spot, -1 for one above.
+    side: float
+
+    def init(self, watch: Watch, noise: Noise) -> _Extreme:
+        far = self.side * 1e3
+        return _Extreme(far, _sampled_date(watch, noise), far)
+
+    def observe(self, watch: Watch, state: _Extreme, now: Now) -> _Extreme:
+        extreme = (jnp.minimum if self.side > 0 else jnp.maximum)(state.so_far, now.log_return)
+        return _Extreme(extreme, state.sampled, jnp.where(now.index <= state.sampled, extreme, state.by_sampled))
+
+    def alive(self, watch: Watch, state: _Extreme) -> Array:
+        return smooth_step(self.side * (state.so_far - watch.level), watch.width)
+
+    def dead(self, watch: Watch, state: _Extreme) -> Array:
+        return self.side * (state.so_far - watch.level) <= -watch.width
+
+    def paid_at_hit(self, watch: Watch, state: _Extreme) -> Array:
+        alive_at_sampled = self.alive(watch, state._replace(so_far=state.by_sampled))
+        return _paid_on_dates(watch, self.alive(watch, state), state.sampled, alive_at_sampled)
+
+
+class _Bridge(NamedTuple):
+    """One step, by its distances from the barrier, and the chance of being alive before it."""
+
+    start: Array
+    end: Array
+    variance: Array
+    alive: Array
+
+    def alive_after(self) -> Array:
+        inside = (self.start > 0) & (self.end > 0)
+        exponent = ratio(2.0 * self.start * self.end, self.variance, 1e3)
+        return self.alive * jnp.where(inside, 1.0 - jnp.exp(-jnp.maximum(exponent, 0.0)), 0.0)
+
+    def mean_discount(self, first: Array, last: Array, normal: Array) -> Array:
+        """The discount at a hit, given the log-discounts at the step's two ends.
+
+        t / (1 - t) at a bridge's first hit is inverse Gaussian. One normal gives two candidate times
+        (Michael, Schucany and Haas, 1976), and weighting both keeps the result smooth.
+        """
+        near, far = jnp.maximum(self.start, 0.0), jnp.abs(self.end)
+        spread = normal**2 * self.variance / 2
+        scale = near * far + spread + root(spread * (spread + 2.0 * near * far))
+        early, late = ratio(near**2, near**2 + scale), ratio(scale, scale + far**2, 1.0)
+        early, late = (jnp.exp(first + (last - first) * fraction) for fraction in (early, late))
+        return late + ratio(scale, scale + near * far, 1.0) * (early - late)
+
+
+class _Survival(NamedTuple):
+    alive: Array
+    sampled: Array
+    normal: Array
+    sampled_step: _Bridge
+
+
+class Continuously(NamedTuple):
+    """Weights each step by the chance that a Brownian bridge across it misses the barrier."""
+
+    side: float
+
+    def init(self, watch: Watch, noise: Noise) -> _Survival:
+        return _Survival(1.0, _sampled_date(watch, noise), noise.normals[0], _Bridge(0.0, 0.0, 0.0, 0.0))
+
+    def observe(self, watch: Watch, state: _Survival, now: Now) -> _Survival:
+        start, end = (self.side * (x - watch.level) for x in (now.previous, now.log_return))
+        bridge = _Bridge(start, end, now.variance, state.alive)
+        kept = (jnp.where(now.index == state.sampled, *pair) for pair in zip(bridge, state.sampled_step, strict=True))
+        return state._replace(alive=bridge.alive_after(), sampled_step=_Bridge(*kept))
+
+    def alive(self, watch: Watch, state: _Survival) -> Array:
+        return state.alive
+
+    def dead(self, watch: Watch, state: _Survival) -> Array:
+        return state.alive <= 0
+
+    def paid_at_hit(self, watch: Watch, state: _Survival) -> Array:
+        bridge, alive_after = state.sampled_step, state.sampled_step.alive_after()
+        first, last = (discount(watch.rate, watch.dates.time(state.sampled + n)) for n in (0, 1))
+        sooner = bridge.mean_discount(jnp.log(first), jnp.log(last), state.normal) - last
+        within_step = watch.dates.count * (bridge.alive - alive_after) * sooner
+        return _paid_on_dates(watch, state.alive, state.sampled, alive_after) + within_step

@@ -1,0 +1,89 @@
+"""The protocol that every product follows, ours and yours alike."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from aadmc.core.guarded import root
+from aadmc.core.inputs import Inputs
+from aadmc.core.protocol import Dates, Event, Factors, Noise, Now
+from aadmc.core.rules import Schedule, refuse
+from aadmc.core.smoothing import smoothing_width
+from aadmc.core.types import Array, PyTree, is_traced
+from aadmc.market.curves import discount
+
+
+class Setting(NamedTuple):
+    """What a product may know of the market and the run when it prepares its terms."""
+
+    spot: Array
+    rate: PyTree
+    vol: Array
+    paths: Array
+    #: Turns one of the product's own schedules into `Dates`.
+    dates: Callable[[Any], Dates]
+
+    def discount(self, time: Array) -> Array:
+        return discount(self.rate, time)
+
+    def log_level(self, level: Array) -> Array:
+        """A level of the spot as a log-return. Zero gives one that no path reaches."""
+        return jnp.where(level > 0, jnp.log(jnp.where(level > 0, level, 1.0) / self.spot), -1e4)
+
+    def width(self, interval: Array) -> Array:
+        """The smoothing width, in log-return, for a condition tested `interval` after the one before."""
+        return smoothing_width(self.vol * root(interval), self.paths)
+
+
+class Product(Inputs, ABC):
+    """A contract. A subclass declares its fields, among them `maturity`.
+
+    `prepare` is ordinary JAX, and runs once. The other methods are written for one path, and run for all
+    paths at once. They take every number from the terms, never from `self`.
+    """
+
+    if TYPE_CHECKING:
+
+        @property
+        def maturity(self) -> Array: ...
+
+    @abstractmethod
+    def prepare(self, setting: Setting) -> PyTree:
+        """The terms that a path needs."""
+
+    def events(self) -> tuple[Event, ...]:
+        """The dates to observe. Each handler maps (terms, state, now) to a new state."""
+        return ()
+
+    def factors(self) -> Factors:
+        """The draws that the product's continuous events use at each step."""
+        return Factors()
+
+    def init(self, terms: PyTree, noise: Noise) -> PyTree:
+        """A path's state today. `noise` holds one normal and one uniform that are the path's own."""
+        return ()
+
+    @abstractmethod
+    def value(self, terms: PyTree, state: PyTree, now: Now) -> Array:
+        """The value today of all that a path pays, given its state at maturity."""
+
+    def settled(self, terms: PyTree, state: PyTree) -> Array | None:
+        """Whether later steps can no longer change `value` or its derivatives; None if they always can."""
+        return None
+
+    def grows_with_spot(self) -> bool:
+        """Whether the payoff is unbounded, so that rare high spots can carry its value."""
+        return False
+
+    def check(self) -> None:
+        for name, rule in self.rules.items():
+            times = getattr(self, name)
+            if isinstance(rule, Schedule) and isinstance(times, np.ndarray) and not is_traced(self.maturity):
+                late = times > self.maturity * (1 + 1e-6)
+                if late.any():
+                    at = int(late.argmax())
+                    fix = f"it must not be after the maturity, {self.maturity:g}"
+                    raise refuse(f"{type(self).__name__} {name}[{at}]", times[at], fix)

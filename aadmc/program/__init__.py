@@ -1,0 +1,1 @@
+"""Joins a product and a model into a path program."""

@@ -1,0 +1,35 @@
+"""Sections: fixed slices of the paths, whose spread gives the standard error of every figure."""
+
+import jax.numpy as jnp
+import numpy as np
+
+from aadmc.core.types import Array
+from aadmc.program.path_program import Work
+
+
+def section_count(paths: int) -> int:
+    """256 sections know a standard error to 4%. Small runs take 64, which keeps vector lanes full."""
+    return 256 if paths >= 2**15 else 64
+
+
+def section_sizes(paths: Array, sections: int) -> Array:
+    return paths // sections + (np.arange(sections) < paths % sections)
+
+
+def slice_of_sections(key: Array, steps: Array, paths: Array, sections: int, done: Array, length: Array) -> Work:
+    """The next `length` paths of every section, after its first `done`."""
+    number = jnp.arange(sections)
+    first = number * (paths // sections) + jnp.minimum(number, paths % sections) + done
+    count = jnp.clip(section_sizes(paths, sections) - done, 0, length)
+    return Work(key, steps, first.astype(np.uint64), count.astype(np.int32))
+
+
+def mean_and_error(sums: Array, sizes: Array) -> Array:
+    """Rows of means and of standard errors, from `sums[section, figure]` over `sizes[section]` paths."""
+    paths = sizes.sum()
+    mean = sums.sum(axis=0) / paths
+    weights = sizes[:, None]
+    scatter = ((sums - weights * mean) ** 2 / jnp.maximum(weights, 1)).sum(axis=0)
+    error = jnp.sqrt(scatter / jnp.maximum((sizes > 0).sum() - 1, 1) / paths)
+    # Identical paths leave only the rounding of the sums, which is no sampling error.
+    return jnp.stack([mean, jnp.where(error > 1e-15 * jnp.abs(mean), error, 0.0)])

@@ -1,0 +1,191 @@
+"""Merges the dates of a product and a model into one sequence of steps."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from aadmc.core.padding import Padded, capacity_for
+from aadmc.core.protocol import Dates, Grid
+from aadmc.core.rules import MAX_DATES, refuse
+from aadmc.core.types import Array, is_traced
+from aadmc.models.model import Model
+from aadmc.products.product import Product
+from aadmc.random.draws import GROUP
+
+# Dates of different schedules this close, relative to the maturity, are one date. Float32 must pass.
+_SAME_DATE = 1e-6
+# The most steps that a model adds between dates by default, and the room kept when that number is traced.
+_MOST_DEFAULT_STEPS = 4096
+_TRACED_STEPS = 1024
+
+
+class Outline(NamedTuple):
+    """The structure of a timeline: all that compiled code depends on."""
+
+    #: All steps have one length, so constant market data needs no tables.
+    even: bool
+    capacity: int
+    #: For each event, the model's first: whether it runs after every step.
+    every_step: tuple[bool, ...]
+
+
+class Timeline(NamedTuple):
+    grid: Grid
+    steps: Array
+    #: For each event: whether it is due after each step.
+    due: list[Array]
+
+
+def _schedules(product: Product, model: Model) -> list[Any]:
+    return [event.schedule for event in (*model.events(), *product.events())]
+
+
+def step_density(product: Product, model: Model, paths: Array, requested: Array | None) -> Array | None:
+    """Steps a year: the user's, or else the model's own choice."""
+    if requested is not None:
+        return requested
+    continuous = any(isinstance(schedule, str) for schedule in _schedules(product, model))
+    return model.steps_per_year(product.maturity, paths, continuous)
+
+
+def outline(product: Product, model: Model, paths: int, requested: float | None) -> tuple[Outline, int]:
+    """The outline for inputs as the user gave them, and about how many steps they take."""
+    schedules = _schedules(product, model)
+    dated = [schedule for schedule in schedules if not isinstance(schedule, str)]
+    counts = [schedule if isinstance(schedule, int) else len(schedule) for schedule in dated]
+    finest = max(counts, default=1)
+    even = all(isinstance(schedule, int) and finest % schedule == 0 for schedule in dated)
+    steps = finest if even else sum(counts) + 1
+
+    density = step_density(product, model, paths, requested)
+    if density is None:
+        capacity = capacity_for(steps, 512 if even else 64) if dated else GROUP
+    else:
+        steps += _added_steps(density * product.maturity, requested)
+        capacity = capacity_for(steps, 512)
+    every_step = (isinstance(each, str) or (even and density is None and each == finest) for each in schedules)
+    return Outline(even, capacity, tuple(every_step)), steps
+
+
+def _added_steps(wanted: Array, requested: float | None) -> int:
+    if is_traced(wanted):
+        return _TRACED_STEPS
+    if requested is None:
+        return min(math.ceil(wanted), _MOST_DEFAULT_STEPS)
+    if wanted > MAX_DATES:
+        raise refuse("MonteCarlo steps_per_year", requested, f"it must give at most {MAX_DATES:,} steps in all")
+    return math.ceil(wanted)
+
+
+def timeline(
+    shape: Outline, inputs: tuple[Product, Model], anchor: tuple[Product, Model], density: Array | None
+) -> Timeline:
+    """The steps for padded `inputs`.
+
+    Whatever is a whole number (the order of dates, the steps between them) comes from `anchor`, the
+    inputs before any bump, so that a bump moves the dates and leaves each step its draws.
+    """
+    build = _even if shape.even else _uneven
+    return build(shape.capacity, inputs, anchor, density)
+
+
+def _steps_across(length: Array, density: Array, room: Array, maturity: Array) -> Array:
+    affordable = jnp.minimum(density, room / jnp.maximum(maturity, 1e-12))
+    return jnp.maximum(jnp.ceil(length * affordable * (1 - 100 * _SAME_DATE)), 1).astype(np.int32)
+
+
+def _count(schedule: Padded) -> Array:
+    return schedule.count.astype(np.int32)
+
+
+def _even(capacity: int, inputs: Any, anchor: Any, density: Array | None) -> Timeline:
+    maturity, schedules = inputs[0].maturity, _schedules(*inputs)
+    steps = jnp.max(jnp.stack([np.int32(1), *(_count(each) for each in schedules if isinstance(each, Padded))]))
+    if density is not None:
+        horizon = anchor[0].maturity
+        steps *= _steps_across(horizon / steps, density, capacity - steps, horizon)
+
+    def dates(schedule: Any) -> Dates:
+        count = steps if isinstance(schedule, str) else _count(schedule)
+        return Dates(count, maturity / count, None)
+
+    numbers = jnp.arange(capacity + 1, dtype=np.int32)
+    dt = maturity / steps
+    due = [numbers[1:] % (steps // dates(schedule).count) == 0 for schedule in schedules]
+    return Timeline(Grid(jnp.minimum(numbers, steps) * dt, dt[None], dates), steps, due)
+
+
+def _candidates(capacity: int, inputs: Any) -> list[Padded]:
+    """Every schedule's times, and last the maturity."""
+    maturity = inputs[0].maturity
+    lists = []
+    for schedule in _schedules(*inputs):
+        if isinstance(schedule, Padded):
+            spaced = jnp.arange(1, capacity + 1) * (maturity / jnp.maximum(schedule.count, 1))
+            lists.append(schedule._replace(values=spaced) if schedule.values is None else schedule)
+    return [*lists, Padded(maturity[None], 1)]
+
+
+def _uneven(capacity: int, inputs: Any, anchor: Any, density: Array | None) -> Timeline:
+    maturity, horizon = inputs[0].maturity, anchor[0].maturity
+    lists, anchored = _candidates(capacity, inputs), _candidates(capacity, anchor)
+    sizes = [each.live.size for each in lists]
+    owner = np.repeat(np.arange(len(lists)), sizes)
+    times, keys = (jnp.concatenate([each.values for each in side]) for side in (lists, anchored))  # type: ignore[misc]
+    live = jnp.concatenate([each.live for each in anchored]) & (keys <= horizon * (1 + _SAME_DATE))
+
+    keys = jnp.where(live, jnp.minimum(keys, horizon), jnp.inf)
+    order = jnp.argsort(keys, stable=True)
+    apart = (jnp.diff(keys[order]) > horizon * _SAME_DATE) | (jnp.diff(jnp.asarray(owner)[order]) == 0)
+    opens = live[order] & jnp.concatenate([np.array([True]), apart])
+    sorted_interval = jnp.cumsum(opens, dtype=np.int32) - 1
+    interval = jnp.where(live, jnp.zeros_like(sorted_interval).at[order].set(sorted_interval), capacity)
+    intervals = sorted_interval[-1] + 1
+
+    slots = jnp.arange(capacity, dtype=np.int32)
+    opener = jnp.zeros_like(slots).at[jnp.where(opens, sorted_interval, capacity)].set(order.astype(np.int32))
+    # A date that falls on the maturity moves with it.
+    ends, anchored_ends = (
+        jnp.concatenate([np.zeros(1), jnp.where(slots < intervals - 1, values[opener], last)])
+        for values, last in ((times, maturity), (keys, horizon))
+    )
+    if density is None:
+        steps, last_step, step_ends, dt = intervals, slots, ends, jnp.diff(ends)
+    else:
+        splits = _steps_across(jnp.diff(anchored_ends), density, capacity - intervals, horizon)
+        steps, last_step, step_ends, dt = _subdivide(ends, jnp.where(slots < intervals, splits, 0))
+
+    dated = [each for each in _schedules(*inputs) if isinstance(each, Padded)]
+    intervals_of = dict(zip(map(id, dated), jnp.split(interval, np.cumsum(sizes)[:-1]), strict=False))
+
+    def dates(schedule: Any) -> Dates:
+        if isinstance(schedule, str):
+            return Dates(steps, None, step_ends)
+        own = intervals_of[id(schedule)]
+        count = (own < capacity).sum(dtype=np.int32)
+        last = own[jnp.maximum(count - 1, 0)]
+        return Dates(count, None, jnp.concatenate([np.zeros(1), ends[jnp.minimum(own, last) + 1]]))
+
+    def due(schedule: Any) -> Array:
+        if isinstance(schedule, str):
+            return slots >= 0
+        at = last_step.at[intervals_of[id(schedule)]].get(mode="fill", fill_value=capacity)
+        return jnp.zeros(capacity, bool).at[at].set(True)
+
+    return Timeline(Grid(step_ends, dt, dates), steps, [due(each) for each in _schedules(*inputs)])
+
+
+def _subdivide(ends: Array, splits: Array) -> tuple[Array, Array, Array, Array]:
+    """Cut each interval into equal steps: their count, each interval's last, their ends and lengths."""
+    capacity = len(splits)
+    following = jnp.cumsum(splits, dtype=np.int32)
+    steps = following[-1]
+    lengths = jnp.diff(ends) / jnp.maximum(splits, 1)
+    # A running sum of changes repeats each length. Indexing would too, but a GPU adds the adjoints of
+    # a repeated index atomically, in an order that differs from run to run.
+    first_step = jnp.where(splits > 0, following - splits, capacity)
+    changes = jnp.zeros(capacity).at[first_step].add(jnp.diff(lengths, prepend=0.0))
+    dt = jnp.where(jnp.arange(capacity) < steps, jnp.cumsum(changes), 0.0)
+    return steps, following - 1, jnp.concatenate([np.zeros(1), jnp.cumsum(dt)]), dt

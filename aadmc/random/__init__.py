@@ -1,0 +1,1 @@
+"""Draws as a pure function of seed, path, step and factor."""
