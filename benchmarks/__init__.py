@@ -1,0 +1,1 @@
+"""Times aadmc beside its peers in one run. See `python -m benchmarks --help`."""

@@ -1,0 +1,1 @@
+"""What a competent user would write without aadmc. Nothing here imports it."""
