@@ -12,6 +12,8 @@ from benchmarks.harness import Contender, Job
 from benchmarks.routes import GRAD, GREEKS, JITTED_GRAD, MAIN_ROUTES, PRICE, Route, Trade
 from benchmarks.terms import HestonAsian, LocalVolBarrier, OneAsset, Terms, WorstOfAutocallable
 
+_XLA_CPU_SHARE = 0.125
+
 
 class Peer(NamedTuple):
     """Calls `function(terms, paths, *arguments)` from `benchmarks.peers`, which is imported only if it runs.
@@ -41,14 +43,15 @@ class Workload(NamedTuple):
 
     def contenders(self, device: str, paths: int) -> list[Contender]:
         def job(route: Route) -> Job:
-            return route.job(self.trade(self.terms), paths)
+            share = _XLA_CPU_SHARE if (route.backend, device) == ("xla", "cpu") else 1.0
+            return route.job(self.trade(self.terms), max(round(paths * share), 2))
 
         ours = [Contender(route.name, functools.partial(job, route)) for route in self.routes]
         peers = [peer for peer in self.peers if peer.device == device]
         return ours + [Contender(peer.name, functools.partial(peer.job, self.terms, paths)) for peer in peers]
 
 
-def blocked_jax(payoff: str, dtype: str = "float32", share: float = 0.25) -> Peer:
+def blocked_jax(payoff: str, dtype: str = "float32", share: float = 0.125) -> Peer:
     return Peer(f"blocked JAX, {dtype}", "cpu", "blocked_jax.blocked", (payoff, dtype), share)
 
 
@@ -103,7 +106,7 @@ WORKLOADS = {
             blocked_jax("down_and_out_call"),
             blocked_jax("down_and_out_call", "float64"),
             Peer("Numba, float64", "cpu", "numba_barrier.down_and_out_call", share=0.5),
-            Peer("tutorial JAX, float32", "cpu", "tutorial_jax.down_and_out_call", share=0.1),
+            Peer("tutorial JAX, float32", "cpu", "tutorial_jax.down_and_out_call", share=0.05),
             Peer("QuantLib bumps, float64", "cpu", "quantlib.down_and_out_call", share=0.01),
             Peer("tutorial JAX, float32", "gpu", "tutorial_jax.down_and_out_call"),
             Peer("textbook CUDA, price alone", "gpu", "cuda.textbook_barrier"),
@@ -119,7 +122,7 @@ WORKLOADS = {
         {"cpu": 100_000, "gpu": 5_000_000},
         [
             blocked_jax("heston_asian"),
-            blocked_jax("heston_asian", "float64", share=0.125),
+            blocked_jax("heston_asian", "float64", share=0.0625),
             Peer("Numba, float64", "cpu", "numba_heston.asian_call", share=0.25),
             unblocked_jax("heston_asian", share=0.125),
         ],
@@ -131,7 +134,7 @@ WORKLOADS = {
         {"cpu": 200_000, "gpu": 500_000},
         [
             blocked_jax("local_vol_barrier"),
-            blocked_jax("local_vol_barrier", "float64", share=0.125),
+            blocked_jax("local_vol_barrier", "float64", share=0.0625),
             unblocked_jax("local_vol_barrier", share=0.1),
             Peer("CUDA, Greeks by hand", "gpu", "cuda.local_vol_by_hand"),
         ],
@@ -151,7 +154,7 @@ WORKLOADS = {
         {"cpu": 20_000, "gpu": 1_000_000},
         [
             blocked_jax("autocallable"),
-            blocked_jax("autocallable", "float64", share=0.125),
+            blocked_jax("autocallable", "float64", share=0.0625),
             unblocked_jax("autocallable", share=0.25),
         ],
     ),

@@ -9,7 +9,8 @@ from benchmarks.peers import jax_payoffs
 from benchmarks.peers.jax_payoffs import Arrays
 from benchmarks.terms import Terms
 
-_FEWEST_LANES = 128
+# On AVX2, 512 was as fast as 128 or 2,048 on every workload, and faster on some.
+_FEWEST_LANES = 512
 # Short paths need wider blocks to hide the cost of the loop.
 _PATH_STEPS_A_BLOCK = 16_384
 
@@ -38,13 +39,14 @@ def _job(payoff: jax_payoffs.Payoff, dtype: str, devices: list[jax.Device], bloc
         price, adjoints = jax.tree.map(lambda x: x.mean(0), jax.lax.map(block, jax.random.split(key, blocks)))
         return price, pull_back(adjoints)[0]
 
-    wide = dtype == "float64"
+    wide, on_cpu = dtype == "float64", devices[0].platform == "cpu"
     inputs = {name: np.asarray(value, dtype) for name, value in payoff.inputs.items()}
     with jax.enable_x64(wide):
         shares = [jax.device_put((inputs, jax.random.key(seed)), device) for seed, device in enumerate(devices)]
 
     def run() -> Figures:
-        with jax.enable_x64(wide):
+        # The partitionable generator hashes twice as much for 32-bit draws, and only sharded arrays need it.
+        with jax.enable_x64(wide), jax.threefry_partitionable(not on_cpu):
             results = jax.device_get([greeks(*share) for share in shares])
         figures = [(price, risks["spot"].sum(), risks[payoff.vega_input].sum()) for price, risks in results]
         return Figures(*np.mean(figures, axis=0).tolist())

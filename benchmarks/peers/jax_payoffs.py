@@ -41,16 +41,19 @@ def _vanilla(sign: float, terms: OneAsset | LocalVolBarrier, market: Arrays, log
     return jnp.exp(-market["rate"] * terms.maturity) * payoff
 
 
+def _running_sum(normals: jax.Array) -> jax.Array:
+    """No input reaches this scan, so it needs no reverse sweep. On a CPU, `cumsum` is much slower."""
+    return jax.lax.scan(lambda total, row: (total + row, total + row), jnp.zeros_like(normals[0]), normals)[1]
+
+
 def _down_barrier(terms: OneAsset, paths: int, sign: float, knocks_out: bool) -> Payoff:
     dt = terms.maturity / terms.steps
 
     def values(market: Arrays, key: jax.Array, lanes: int) -> jax.Array:
-        def step(state: Pair, normals: jax.Array) -> tuple[Pair, None]:
-            log_return = state[0] + _log_moves(market, dt, normals)
-            return (log_return, jnp.minimum(state[1], log_return)), None
-
-        start = jnp.zeros(lanes), jnp.full(lanes, jnp.inf)
-        (log_return, lowest), _ = jax.lax.scan(step, start, jax.random.normal(key, (terms.steps, lanes)))
+        walk = _running_sum(jax.random.normal(key, (terms.steps, lanes)))
+        drift = (market["rate"] - market["vol"] ** 2 / 2) * dt * jnp.arange(1, terms.steps + 1)[:, None]
+        log_returns = drift + market["vol"] * dt**0.5 * walk
+        log_return, lowest = log_returns[-1], log_returns.min(0)
         alive = smooth_step(lowest - jnp.log(terms.barrier / market["spot"]), half_width(terms.vol, dt, paths))
         return (alive if knocks_out else 1 - alive) * _vanilla(sign, terms, market, log_return)
 
@@ -117,7 +120,9 @@ def continuous_down_and_out_call(terms: OneAsset, paths: int) -> Payoff:
     return _one_step(terms, value)
 
 
-def heston_step(market: Arrays, dt: float, variance: jax.Array, normals: jax.Array, uniform: jax.Array) -> Any:
+def heston_step(
+    market: Arrays, dt: float, variance: jax.Array, normals: jax.Array, uniform: jax.Array
+) -> tuple[jax.Array, ...]:
     """Abi Jaber's iVi step. Returns the next variance, the log-spot's move and the chance of the root taken."""
     kappa, theta, xi, rho = (market[name] for name in ("kappa", "theta", "xi", "rho"))
     decay_time = -jnp.expm1(-kappa * dt) / kappa
@@ -164,7 +169,9 @@ def local_vol_barrier(terms: LocalVolBarrier, paths: int) -> Payoff:
     width = half_width(terms.typical_vol, dt, paths)
 
     def prepare(inputs: Arrays) -> Arrays:
-        return {**inputs, "vols": jnp.matmul(grid.time_weights, inputs["vols"], precision="highest")}
+        vols = jnp.matmul(grid.time_weights, inputs["vols"], precision="highest")
+        # One gather then fetches a cell's vol and its rise, and one scatter returns their adjoints.
+        return {**inputs, "vols": jnp.stack([vols[:, :-1], jnp.diff(vols)], axis=-1)}
 
     def local_vol(vols: jax.Array, log_spot: jax.Array) -> jax.Array:
         nodes = jnp.asarray(grid.nodes)
@@ -172,7 +179,8 @@ def local_vol_barrier(terms: LocalVolBarrier, paths: int) -> Payoff:
         cell = jnp.asarray(grid.first_cells)[((log_spot - nodes[0]) * grid.buckets_per_unit).astype(jnp.int32)]
         cell = jnp.minimum(cell + (log_spot >= nodes[cell + 1]), len(nodes) - 2)
         weight = (log_spot - nodes[cell]) / (nodes[cell + 1] - nodes[cell])
-        return (1 - weight) * vols[cell] + weight * vols[cell + 1]
+        pairs = vols[cell]
+        return pairs[:, 0] + weight * pairs[:, 1]
 
     def values(market: Arrays, key: jax.Array, lanes: int) -> jax.Array:
         def step(state: Pair, row: Pair) -> tuple[Pair, None]:
@@ -190,7 +198,8 @@ def local_vol_barrier(terms: LocalVolBarrier, paths: int) -> Payoff:
 
 
 def autocallable(terms: WorstOfAutocallable, paths: int) -> Payoff:
-    dt, period, assets = terms.maturity / terms.steps, terms.maturity / terms.calls, len(terms.spots)
+    dt, period = terms.maturity / terms.steps, terms.maturity / terms.calls
+    assets, days = len(terms.spots), terms.steps // terms.calls
     daily_width, call_width = (half_width(float(np.mean(terms.vols)), interval, paths) for interval in (dt, period))
 
     def prepare(inputs: Arrays) -> Arrays:
@@ -202,13 +211,12 @@ def autocallable(terms: WorstOfAutocallable, paths: int) -> Payoff:
         }
 
     def values(market: Arrays, key: jax.Array, lanes: int) -> jax.Array:
-        def day(state: Pair, normals: jax.Array) -> tuple[Pair, None]:
-            levels = state[0] + (market["drift"] + jnp.matmul(market["loadings"], normals, precision="highest"))
-            return (levels, jnp.minimum(state[1], levels)), None
-
         def quarter(state: Pair, key: jax.Array) -> tuple[Pair, jax.Array]:
-            state, _ = jax.lax.scan(day, state, jax.random.normal(key, (terms.steps // terms.calls, assets, lanes)))
-            return state, state[0].min(0)
+            walks = _running_sum(jax.random.normal(key, (days, assets, lanes)))
+            # A sum, unlike a matrix product, fuses with the minimum below.
+            shocks = sum(market["loadings"][:, factor, None] * walks[:, factor, None] for factor in range(assets))
+            levels = state[0] + (market["drift"] * jnp.arange(1, days + 1)[:, None, None] + shocks)
+            return (levels[-1], jnp.minimum(state[1], levels.min(0))), levels[-1].min(0)
 
         def call_date(state: Pair, worst: jax.Array) -> tuple[Pair, jax.Array]:
             alive, owed = state[0], state[1] + terms.coupon

@@ -41,14 +41,15 @@ def _step(
     spread = scale * abs(generator.standard_normal()) / math.sqrt(2 * mean)
     root = math.sqrt(2 + spread**2)
     ratio = 1 + spread * (spread + root)
-    takes_smaller = generator.random() * (1 + ratio) < ratio
-    integrated = mean * (1 + spread * (spread - root) if takes_smaller else ratio)
+    # -1 takes the smaller root. A branch here would be mispredicted half the time.
+    side = math.copysign(1.0, generator.random() * (1 + ratio) - ratio)
+    integrated = mean * (1 + spread * (spread + side * root))
     shock, own_shock = (integrated - mean) / scale, math.sqrt(integrated) * generator.standard_normal()
     tape[step, 0], tape[step, 1], tape[step, 2], tape[step, 3] = variance, mean, integrated, shock
     tape[step, 4] = own_shock
     # The derivatives in log(spread) of log(integrated), and of the log-chance of the root taken.
-    tape[step, 5] = (-2 if takes_smaller else 2) * spread / root
-    tape[step, 6] = (2 if takes_smaller else -2 * ratio) * spread / (root * (1 + ratio))
+    tape[step, 5] = 2 * side * spread / root
+    tape[step, 6] = ((1 - ratio) / (1 + ratio) - side) * spread / root
     move = terms.rate * dt - integrated / 2 + terms.rho * shock + scheme.rho_complement * own_shock
     return max(variance + terms.kappa * (terms.theta * dt - integrated) + terms.xi * shock, 0.0), move
 
