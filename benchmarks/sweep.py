@@ -11,7 +11,7 @@ from benchmarks.terms import OneAsset
 from benchmarks.workloads import Peer, Workload, black_scholes, blocked_jax, unblocked_jax
 
 _SIZES = (1_000, 100_000, 10_000_000)
-_PEER_PATH_STEPS = {"cpu": 2e7, "gpu": 1e9}
+_PEER_PATH_STEPS = {"cpu": 1e7, "gpu": 1e9}
 _LISTED_DATES = (0.04, 0.1, 0.25, 0.3, 0.5, 0.55, 0.75, 0.9, 1.0, 1.2, 1.25, 1.4, 1.5)
 
 # The key names the same payoff in `peers.jax_payoffs`.
