@@ -1,0 +1,147 @@
+"""The engine of closed forms."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from aadmc.core.rules import Choice
+from aadmc.core.types import Array
+from aadmc.engines.engine import Engine, Valuation
+from aadmc.engines.figures import summarise
+from aadmc.engines.formulas.catalogue import Formula, formula_for
+from aadmc.engines.packing import Form, Packing
+from aadmc.engines.risk import Risk, Run
+from aadmc.models.model import Model
+from aadmc.products.product import Product
+
+_ONE_SECTION = np.ones(1, np.int64)
+
+
+@dataclasses.dataclass(frozen=True)
+class Analytic(Engine):
+    """Prices by closed form, in float64 whatever JAX's precision. Every standard error is 0.
+
+    It covers `European`, `Digital` and continuously monitored `Barrier` under one-asset `BlackScholes`.
+    `price` can be differentiated three times.
+
+    Args:
+        dtype: The type that `price` is rounded to, "float32" or "float64". By default float64, though
+            under `jit`, `grad` or `vmap` it is never wider than JAX's default float.
+
+    >>> import aadmc as am
+    >>> risk = am.Analytic().greeks(am.European("call", 100, 1), am.BlackScholes(100, 0.2, 0.05))
+    >>> round(risk.price, 6), round(risk.delta, 6)
+    (10.450584, 0.636831)
+    """
+
+    dtype: Any = None
+
+    _highest_order = 3
+
+    def __post_init__(self) -> None:
+        dtype = "float64" if self.dtype is None or self.dtype is float else self.dtype
+        name = getattr(dtype, "__name__", str(dtype))
+        vars(self)["dtype"] = np.dtype(Choice(("float32", "float64")).coerce("Analytic dtype", name))
+
+    def bump(
+        self, product: Product, model: Model, *, size: float | None = None, inputs: Sequence[str] | str | None = None
+    ) -> Risk:
+        """As `Engine.bump`, always in float64."""
+        return Engine.bump(Analytic(), product, model, size=size, inputs=inputs)
+
+    def _precision(self) -> np.dtype:
+        return self.dtype
+
+    def _valuation(self, packing: Packing, leaves: list[Array], platform: str | None) -> Valuation:
+        formula = formula_for(*packing.given.structure.unflatten(leaves))
+        return _ClosedForm(packing, leaves, _compiled(formula, packing.padded), self.dtype)
+
+
+class _Compiled:
+    """A formula as compiled functions of the padded vector of inputs."""
+
+    def __init__(self, formula: Formula, padded: Form) -> None:
+        self._formula, self._padded = formula, padded
+        self.derivatives = _compile_quickly(self._derivatives, static_argnums=1)
+        self.summary = _compile_quickly(self._summary)
+
+    def _price(self, vector: Array) -> Array:
+        return self._formula.price(*self._padded.unpack(vector))
+
+    def _derivatives(self, vector: Array, order: int) -> Array:
+        function: Callable[[Array], Array] = self._price
+        for _ in range(order):
+            function = _with_slopes(function)
+        return function(vector)
+
+    def _summary(self, vector: Array) -> Array:
+        return summarise(self._padded, vector, self._derivatives(vector, 1)[None], _ONE_SECTION)
+
+
+_compiled = functools.lru_cache(maxsize=256)(_Compiled)
+
+
+def _compile_quickly(function: Callable[..., Array], **settings: Any) -> Callable[..., Array]:
+    """`jax.jit` of a function of a vector. Inside the caller's own program, the caller's options hold."""
+    alone = jax.jit(function, compiler_options=_quick_options(), **settings)
+    nested = jax.jit(function, **settings)
+    return lambda vector, *rest: (alone if isinstance(vector, np.ndarray) else nested)(vector, *rest)
+
+
+@functools.cache
+def _quick_options() -> dict[str, Any]:
+    """A formula runs in microseconds however it is compiled, and these cut the wait for it by two thirds."""
+    if jax.default_backend() != "cpu":
+        return {}
+    options: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    try:
+        jax.jit(lambda: 0.0).lower().compile(options)
+    except jax.errors.JaxRuntimeError:
+        del options["xla_cpu_use_fusion_emitters"]
+    return options
+
+
+def _with_slopes(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """`function` with one more axis: its value, then its derivative in each input."""
+
+    def extended(vector: Array) -> Array:
+        slopes, value = jax.jacfwd(lambda vector: (function(vector),) * 2, has_aux=True)(vector)
+        return jnp.concatenate([value[..., None], slopes], axis=-1)
+
+    return extended
+
+
+class _ClosedForm(Valuation):
+    def __init__(self, packing: Packing, leaves: list[Array], compiled: _Compiled, dtype: np.dtype) -> None:
+        super().__init__(packing, leaves)
+        self.compiled, self.dtype = compiled, dtype
+
+    def price(self) -> Array:
+        price = self.compiled.derivatives(self.packing.pack(self.values), 0)
+        return price if price.dtype == self.dtype else price.astype(self.dtype)
+
+    def summary(self) -> Array:
+        return self.compiled.summary(self.packing.pack(self.values))
+
+    def derivatives(self, order: int) -> Array:
+        if order < 2:
+            return super().derivatives(order)
+        padded = self.compiled.derivatives(self.packing.pack(self.values), order)
+        given = np.ix_(*[np.concatenate([[0], 1 + self.packing.positions])] * order)
+        return (padded if isinstance(padded, jax.core.Tracer) else np.asarray(padded))[given]
+
+    def revalue(self, values: Array) -> Array:
+        return np.asarray(self.compiled.derivatives(self.packing.pack(values), 0))[None]
+
+    def section_sizes(self) -> Array:
+        return _ONE_SECTION
+
+    def run(self, adjoint: bool) -> Run:
+        device = jax.default_device.value
+        device = device if isinstance(device, jax.Device) else jax.local_devices(backend=device)[0]
+        return Run("closed form", "xla", device.device_kind, "float64")
