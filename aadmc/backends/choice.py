@@ -8,7 +8,7 @@ from aadmc.backends.fused.cpu import CpuTarget
 from aadmc.backends.fused.cuda import CudaTarget, launch_failure
 from aadmc.backends.fused.graph import Unsupported
 from aadmc.backends.fused.target import Target
-from aadmc.backends.xla import XlaBackend
+from aadmc.backends.xla.backend import XlaBackend
 from aadmc.core.rules import refuse
 from aadmc.program.path_program import PathProgram
 

@@ -21,7 +21,7 @@ def fit(function: Callable[[Array], Array], low: float, high: float, dtype: Any,
     # Two in a row, since an even or odd function has every other term zero.
     degree = int(np.argmax(negligible[:-1] & negligible[1:]))
     fitted = chebyshev.Chebyshev(series[:degree], [low - centre, high - centre])
-    return fitted.convert(kind=np.polynomial.Polynomial).coef.tolist()
+    return [float(each) for each in np.real(fitted.convert(kind=np.polynomial.Polynomial).coef)]
 
 
 def horner(x: Any, coefficients: Sequence[float]) -> Any:

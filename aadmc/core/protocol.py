@@ -44,6 +44,9 @@ class Dates(NamedTuple):
         number = jnp.minimum(number, self.count)
         return number * self.spacing if self.table is None else self.table[number]
 
+    def starts_today(self) -> Array:
+        return self.time(1) <= 0
+
     def interval(self) -> Array:
         """The typical gap between dates, but no longer than the wait for the first."""
         if self.table is None:

@@ -154,7 +154,7 @@ def whole_number(name: str, value: Any, low: int, high: int, form: str = "a whol
     plain = value.item() if np.ndim(value) == 0 and hasattr(value, "item") and not is_traced(value) else value
     if isinstance(plain, bool) or not isinstance(plain, numbers.Real) or plain % 1 != 0:
         raise refuse(name, value, f"it must be {form}")
-    whole = math.floor(plain)
+    whole = int(plain)  # type: ignore[call-overload]
     if not low <= whole <= high:
         raise refuse(name, value, f"it must be from {low:,} to {high:,}")
     return whole

@@ -9,6 +9,10 @@ Array: TypeAlias = Any
 PyTree: TypeAlias = Any
 
 
+def _is_tracer(leaf: Any) -> bool:
+    return type(leaf) is not float and isinstance(leaf, jax.core.Tracer)
+
+
 def is_traced(*trees: PyTree) -> bool:
     """Whether any leaf is a placeholder of a JAX transformation, whose value cannot be read."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    return any(map(_is_tracer, jax.tree_util.tree_leaves(trees)))

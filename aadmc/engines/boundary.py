@@ -17,7 +17,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from aadmc.core.types import Array
+from aadmc.core.types import Array, is_traced
 
 #: Maps (leaves, order, platform) to the result with `order` more axes. Entry 0 of such an axis is the
 #: value, and the others are the derivatives in each number of the leaves. The platform is None unless
@@ -71,7 +71,11 @@ def across(
     evaluate: Evaluate, leaves: list[Array], shape: tuple[int, ...], dtype: np.dtype, highest_order: int, refusal: str
 ) -> Array:
     """`evaluate` as a JAX function of the leaves. A derivative past `highest_order` raises `refusal`."""
-    traced = [isinstance(leaf, jax.core.Tracer) for leaf in leaves]
+    if not is_traced(leaves):
+        # Nothing is being transformed, so the result keeps the engine's own type.
+        with jax.core.eval_context(), jax.enable_x64(True):
+            return evaluate(leaves, 0, None)
+    traced = list(map(is_traced, leaves))
     known = tuple(None if is_tracer else leaf for leaf, is_tracer in zip(leaves, traced, strict=True))
     shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
     call = _Call(evaluate, known, shapes, shape, jax.dtypes.canonicalize_dtype(dtype), highest_order, refusal)
@@ -85,10 +89,6 @@ def _shapes(*operands: Any, call: _Call) -> list[Any]:
 
 @_primitive.def_impl
 def _run_now(*operands: Array, call: _Call) -> list[Array]:
-    if not operands:
-        # Nothing is being transformed, so the result keeps the engine's own type.
-        with jax.enable_x64(True):
-            return [call.one([], None)]
     rows = zip(*call.flat_batch([np.asarray(x, np.float64) for x in operands]), strict=True)
     with jax.enable_x64(True):
         results = [np.asarray(call.one(row, None)) for row in rows]
@@ -113,17 +113,26 @@ def _differentiate(operands: Sequence[Array], tangents: Sequence[Any], call: _Ca
     if call.order >= call.highest_order:
         raise NotImplementedError(call.refusal)
     higher = _primitive.bind(*operands, call=replace(call, order=call.order + 1))
-    width, batch = len(call.parts), len(call.batch)
-    values, changes = higher[::width], []
-    for at, value in enumerate(values):
-        terms = []
-        for slope, tangent in zip(higher[at * width + 1 : (at + 1) * width], tangents, strict=True):
-            if not isinstance(tangent, ad.Zero):
-                tangent = jnp.asarray(tangent, call.dtype)
-                term = slope * (jnp.expand_dims(tangent, range(batch, value.ndim)) if value.ndim > batch else tangent)
-                terms.append(term.sum(axis=tuple(range(value.ndim, term.ndim))) if term.ndim > value.ndim else term)
-        changes.append(functools.reduce(jnp.add, terms))
-    return values, changes
+    moving = [at for at, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+    starts = range(0, len(higher), len(call.parts))
+    slopes = [[higher[start + 1 + at] for at in moving] for start in starts]
+    values = [higher[start] for start in starts]
+    ranks = tuple(value.ndim for value in values)
+    return values, _chain(slopes, [tangents[at] for at in moving], len(call.batch), ranks)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _chain(slopes: list[list[Array]], tangents: list[Array], batch: int, ranks: tuple[int, ...]) -> list[Array]:
+    """Each output's tangent. As one call, it makes an un-jitted `jax.grad` several times quicker."""
+
+    def term(slope: Array, tangent: Array, rank: int) -> Array:
+        product = slope * jnp.expand_dims(tangent.astype(slope.dtype), range(batch, rank))
+        return product.sum(axis=tuple(range(rank, product.ndim)))
+
+    return [
+        functools.reduce(jnp.add, map(term, row, tangents, itertools.repeat(rank)))
+        for row, rank in zip(slopes, ranks, strict=True)
+    ]
 
 
 def _vectorise(operands: Sequence[Array], axes: Sequence[int | None], call: _Call) -> tuple[list[Array], list[int]]:

@@ -1,6 +1,7 @@
 """What every engine offers: `price`, `greeks` and `bump`."""
 
 import functools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -53,8 +54,7 @@ class Valuation(ABC):
 
     def figures(self) -> Array:
         """The summary without its padding."""
-        summary = self.summary()
-        return (summary if is_traced(summary) else np.asarray(summary))[:, _columns(self.packing.given)]
+        return _readable(self.summary()).take(_columns(self.packing.given), axis=1)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -134,8 +134,13 @@ def _flatten(product: Any, model: Any) -> tuple[Packing, list[Array]]:
     return packing_for(Form(structure, tuple([getattr(leaf, "shape", ()) for leaf in leaves]))), leaves
 
 
+def _readable(result: Array) -> Array:
+    return result if isinstance(result, jax.core.Tracer) else np.asarray(result)
+
+
 def _finite(result: Array) -> Array:
-    if not is_traced(result) and not np.isfinite(np.asarray(result)).all():
+    numbers = _readable(result)
+    if isinstance(numbers, np.ndarray) and not math.isfinite(numbers.sum() if numbers.ndim else numbers):
         raise FloatingPointError(
             "The price or a Greek is not finite. Check the inputs, and a payoff or model of your own for a "
             'division by zero or the root or logarithm of zero. If a number may overflow, use dtype="float64"'

@@ -1,29 +1,31 @@
 """The Monte Carlo engine."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from aadmc.core.rules import Choice, Number, refuse, whole_number
-from aadmc.core.types import Array, is_traced
+from aadmc.core.types import Array
 from aadmc.engines.engine import Engine, Valuation
-from aadmc.engines.packing import Packing
+from aadmc.engines.packing import Form, Packing
 from aadmc.engines.progress import with_progress
 from aadmc.engines.risk import Risk, Run
 from aadmc.engines.simulation import Settings, Signature, Simulation, simulation_for
 from aadmc.models.model import Model
 from aadmc.products.product import Product
 from aadmc.program.sections import section_count, section_sizes
-from aadmc.program.timeline import outline
+from aadmc.program.timeline import Outline, outline
 
 MAX_PATHS = 2**50
 # Starting and finishing a path costs about as much as this many draws.
 _DRAWS_A_PATH = 8
+_MOST_WAVES = 2**20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,7 +118,7 @@ def _checked_device(device: Any) -> Any:
 
 
 def _default_device() -> Any:
-    return _checked_device(jax.config.jax_default_device) or jax.local_devices()[0]
+    return _checked_device(jax.config.jax_default_device) or jax.local_devices()[0]  # type: ignore[attr-defined]
 
 
 class _Paths(Valuation):
@@ -128,8 +130,8 @@ class _Paths(Valuation):
         self.staged = staged or not isinstance(self.values, np.ndarray)
         product, model = packing.given.structure.unflatten(leaves)
         self.outline, self.steps = outline(product, model, engine.paths, engine.steps_per_year)
-        self.sections = section_count(engine.paths)
-        _check_tails(product, model, engine.paths)
+        if isinstance(self.values, np.ndarray):
+            _check_tails(product, model, engine.paths)
 
     def price(self) -> Array:
         return self._simulate(self.values, adjoint=False)[1]
@@ -141,70 +143,69 @@ class _Paths(Valuation):
         return np.asarray(self._simulate(values, adjoint=False)[0])[:, 0]
 
     def section_sizes(self) -> Array:
-        return section_sizes(self.engine.paths, self.sections)
+        return section_sizes(self.engine.paths, section_count(self.engine.paths))
 
     def run(self, adjoint: bool) -> Run:
-        simulation, engine = self._simulation(adjoint), self.engine
-        device = self.device.device_kind
-        return Run(
-            "adjoint",
-            simulation.backend.name,
-            device,
-            str(engine.dtype),
-            simulation.fallback,
-            engine.paths,
-            engine.seed,
-        )
+        return self._waves(adjoint).run
 
-    def _simulation(self, adjoint: bool) -> Simulation:
-        engine = self.engine
-        stepped = engine.steps_per_year is not None
-        return simulation_for(
-            Signature(
-                self.packing.padded,
-                self.outline,
-                engine.dtype,
-                engine.backend,
-                self.device,
-                self.sections,
-                stepped,
-                adjoint,
-            )
-        )
+    def _waves(self, adjoint: bool) -> "_Waves":
+        return _plan_waves(self.engine, self.packing.padded, self.outline, self.steps, self.device, adjoint)
 
     def _simulate(self, values: Array, adjoint: bool) -> tuple[Array, Array]:
-        simulation, engine = self._simulation(adjoint), self.engine
-        longest = -(-engine.paths // self.sections)
-        draws = self.steps * sum(simulation.program.factors) + _DRAWS_A_PATH
-        waves = -(-longest * self.sections * draws // simulation.backend.draws_per_wave)
-        length = -(-longest // (64 * waves)) * 64
-        starts, tile = range(0, longest, length), simulation.backend.tile(length)
-        inputs = self.packing.pack(values), self.packing.pack(self.values)
-
-        def wave(done: Array, sums: Array) -> tuple[Array, Array]:
-            settings = Settings(
-                engine.seed % 2**32, engine.seed >> 32, engine.paths, engine.steps_per_year or 0, done, length
-            )
-            xp = jnp if self.staged else np
-            return simulation.wave(xp.concatenate([*inputs, xp.array(settings, np.float64)]), sums, tile)
-
+        simulation, settings, tile, _ = self._waves(adjoint)
+        anchor = self.packing.pack(self.values)
+        inputs = anchor if values is self.values else self.packing.pack(values)
         if self.staged:
-            sums = jnp.zeros(simulation.shape)
-            if len(starts) == 1:
-                return wave(0, sums)
-            blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(wave, 0, sums))
-            return jax.lax.fori_loop(0, len(starts), lambda turn, last: wave(turn * length, last[0]), blank)
+
+            def wave(last: tuple[Array, Array], numbers: Array) -> tuple[tuple[Array, Array], None]:
+                return simulation.wave(jnp.concatenate([inputs, anchor, numbers]), last[0], tile), None
+
+            first = jnp.zeros(simulation.shape), None
+            if len(settings) == 1:
+                return wave(first, settings[0])[0]
+            blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(wave, first, settings[0])[0])
+            return jax.lax.scan(wave, blank, settings)[0]
         sums = simulation.nothing
-        for done in with_progress(starts, "Simulating"):
-            sums, result = wave(done, jax.block_until_ready(sums) if done else sums)
+        for turn in with_progress(range(len(settings)), "Simulating"):
+            request = np.concatenate([inputs, anchor, settings[turn]])
+            sums, result = simulation.wave(request, jax.block_until_ready(sums) if turn else sums, tile)
         return sums, result
+
+
+class _Waves(NamedTuple):
+    simulation: Simulation
+    #: A row of `Settings` for each wave.
+    settings: Array
+    tile: int
+    run: Run
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan_waves(engine: MonteCarlo, padded: Form, shape: Outline, steps: int, device: Any, adjoint: bool) -> _Waves:
+    paths, seed, sections = engine.paths, engine.seed, section_count(engine.paths)
+    requested = engine.steps_per_year is not None
+    signature = Signature(padded, shape, engine.dtype, engine.backend, device, sections, requested, adjoint)
+    simulation = simulation_for(signature)
+    backend = simulation.backend
+
+    longest = -(-paths // sections)
+    draws = longest * sections * (steps * sum(simulation.program.factors) + _DRAWS_A_PATH)
+    waves = -(-draws // backend.draws_per_wave)
+    tile = backend.tile(-(-longest // waves))
+    length = -(-longest // (tile * waves)) * tile
+    if longest > _MOST_WAVES * length:
+        raise refuse("MonteCarlo paths", paths, f"at {steps:,} steps a path that would take days here: use fewer")
+    done = np.arange(0, longest, length)
+    numbers = Settings(seed % 2**32, seed >> 32, paths, engine.steps_per_year or 0, done, length)
+    run = Run("adjoint", backend.name, device.device_kind, engine.dtype.name, simulation.fallback, paths, seed)
+    return _Waves(simulation, np.stack(np.broadcast_arrays(*numbers), axis=1).astype(np.float64), tile, run)
 
 
 def _check_tails(product: Product, model: Model, paths: int) -> None:
     """Refuse a run whose value lies in paths too rare to be drawn: its error bar would be far too small."""
-    if not product.grows_with_spot() or is_traced(product.maturity, model):
+    if not product.grows_with_spot():
         return
-    vol = float(np.max(model.typical_vol(product.maturity)))
+    vol = max(np.asarray(model.typical_vol(product.maturity)).flat)
     variance = vol**2 * product.maturity
     if variance > max(0.6 * math.log(paths), 3.0):
         needed = math.exp(min(variance / 0.6, 700))

@@ -75,7 +75,7 @@ class Risk(Figures):
         self._summary, self._inputs, self._headline, self.run = summary, inputs, headline, run
 
     @functools.cached_property
-    def _vector(self) -> Array:  # type: ignore[override]
+    def _vector(self) -> Array:
         return self._summary[..., 0, :]
 
     @functools.cached_property
@@ -95,4 +95,4 @@ class Risk(Figures):
 
     @classmethod
     def tree_unflatten(cls, static: tuple[Form, Form, Run], children: tuple[Array]) -> "Risk":
-        return cls(*children, *static)
+        return cls(children[0], *static)

@@ -53,10 +53,10 @@ class Simulation:
         vector, number = jax.ShapeDtypeStruct((size,), np.float64), jax.ShapeDtypeStruct((), np.float64)
         self._prepare = jax.jit(self._path_data)
         data = self._prepare.eval_shape(vector, vector, number, number)[0]
-        blank = signature.padded.structure.unflatten(
+        product, model = signature.padded.structure.unflatten(
             jax.ShapeDtypeStruct(s, np.float64) for s in signature.padded.shapes
         )
-        self.program = assemble(*blank, data, signature.outline, signature.dtype)
+        self.program = assemble(product, model, data, signature.outline, signature.dtype)
         self.backend, self.fallback = choose_backend(
             signature.backend, self.program, signature.device, signature.sections, signature.adjoint
         )
@@ -70,20 +70,23 @@ class Simulation:
 
     def _path_data(self, values: Array, anchor: Array, paths: Array, steps_per_year: Array) -> tuple[PathData, Array]:
         inputs, anchored = map(self.signature.padded.unpack, (values, anchor))
-        density = step_density(*anchored, paths, steps_per_year if self.signature.steps_requested else None)
+        density = step_density(
+            anchored[0], anchored[1], paths, steps_per_year if self.signature.steps_requested else None
+        )
         line = timeline(self.signature.outline, inputs, anchored, density)
-        return prepare(*inputs, line, paths), line.steps
+        return prepare(inputs[0], inputs[1], line, paths), line.steps
+
+    def slot_data(self, *inputs: Array) -> tuple[list[Array], Array]:
+        """What the back end takes: an array for each slot in use, and the number of steps."""
+        data, steps = self._prepare(*inputs)
+        pairs = zip(self.program.slots, slot_arrays(data), strict=True)
+        return [slot and array.astype(slot.dtype) for slot, array in pairs], steps
 
     def _wave(self, request: Array, sums: Array, tile: int) -> tuple[Array, Array]:
-        signature, program, size = self.signature, self.program, self.signature.padded.size
+        signature, size = self.signature, self.signature.padded.size
         values, anchor, settings = request[:size], request[size : 2 * size], Settings(*request[2 * size :])
 
-        def arrays_of(values: Array) -> tuple[list[Array], Array]:
-            data, steps = self._prepare(values, anchor, settings.paths, settings.steps_per_year)
-            return slot_arrays(data), steps
-
-        arrays, steps = arrays_of(values)
-        data = [slot and array.astype(slot.dtype) for slot, array in zip(program.slots, arrays, strict=True)]
+        data, steps = self.slot_data(values, anchor, settings.paths, settings.steps_per_year)
         low, high, paths, _, done, length = (number.astype(np.int64) for number in settings)
         work = slice_of_sections((high << 32 | low).astype(np.uint64), steps, paths, signature.sections, done, length)
         outputs, adjoints = self.backend.run(data, work, tile)
@@ -92,7 +95,8 @@ class Simulation:
             return sums, (sums.sum() / settings.paths).astype(signature.dtype)
 
         def summed_arrays(values: Array) -> dict[int, Array]:
-            return {at: array.astype(np.float64) for at, array in enumerate(arrays_of(values)[0]) if at in adjoints}
+            arrays = slot_arrays(self._prepare(values, anchor, settings.paths, settings.steps_per_year)[0])
+            return {at: arrays[at].astype(np.float64) for at in adjoints}
 
         pull_back = jax.vjp(summed_arrays, values)[1]
         gradient = jax.vmap(pull_back, axis_size=signature.sections)(adjoints)[0]

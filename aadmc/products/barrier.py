@@ -6,7 +6,7 @@ from aadmc.core.inputs import field
 from aadmc.core.protocol import Event, Noise, Now
 from aadmc.core.rules import LEVEL, Choice, Schedule
 from aadmc.core.types import Array, PyTree
-from aadmc.products.monitoring import Continuously, OnDates, Watch
+from aadmc.products.monitoring import Continuously, OnDates, Watch, watch
 from aadmc.products.option import Option, Vanilla
 from aadmc.products.product import Setting
 
@@ -38,9 +38,9 @@ class Barrier(Option):
         return Continuously(side) if isinstance(self.monitoring, str) else OnDates(side)
 
     def prepare(self, setting: Setting) -> _Terms:
-        dates = setting.dates(self.monitoring)
-        watch = Watch(setting.log_level(self.barrier), setting.width(dates.interval()), dates, setting.rate)
-        return _Terms(self.vanilla(setting), watch, self.rebate)
+        return _Terms(
+            self.vanilla(setting), watch(setting, self.monitoring, self._monitor.side, self.barrier), self.rebate
+        )
 
     def events(self) -> tuple[Event, ...]:
         return (Event(self.monitoring, lambda terms, state, now: self._monitor.observe(terms.watch, state, now)),)

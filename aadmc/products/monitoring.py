@@ -5,7 +5,7 @@ discounts and H(k) says whether the barrier is hit by date k. The sum is small, 
 random term of it. That is unbiased, and keeps smoothing and discounting out of the loop over dates.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
@@ -14,6 +14,11 @@ from aadmc.core.protocol import Dates, Noise, Now
 from aadmc.core.smoothing import smooth_step
 from aadmc.core.types import Array, PyTree
 from aadmc.market.curves import discount
+from aadmc.products.product import Setting
+
+
+# A log-return that no path reaches.
+_FAR = 1e5
 
 
 class Watch(NamedTuple):
@@ -23,6 +28,17 @@ class Watch(NamedTuple):
     width: Array
     dates: Dates
     rate: PyTree
+    #: The first date that lies ahead, and whether the barrier is hit already. Today is never smoothed.
+    first: Array
+    breached: Array
+
+
+def watch(setting: Setting, schedule: Any, side: float, barrier: Array) -> Watch:
+    """The terms for a barrier below (side +1) or above (side -1) the spot."""
+    dates, level = setting.dates(schedule), setting.log_level(barrier)
+    today = dates.starts_today() & (dates.time(dates.count) > 0)
+    breached = today & (side * (setting.spot - barrier) <= 0)
+    return Watch(level, setting.width(dates.interval()), dates, setting.rate, today.astype(jnp.int32), breached)
 
 
 def _sampled_date(watch: Watch, noise: Noise) -> Array:
@@ -49,11 +65,13 @@ class OnDates(NamedTuple):
     side: float
 
     def init(self, watch: Watch, noise: Noise) -> _Extreme:
-        far = self.side * 1e3
+        far = self.side * jnp.where(watch.breached, -_FAR, _FAR)
         return _Extreme(far, _sampled_date(watch, noise), far)
 
     def observe(self, watch: Watch, state: _Extreme, now: Now) -> _Extreme:
         extreme = (jnp.minimum if self.side > 0 else jnp.maximum)(state.so_far, now.log_return)
+        if watch.dates.table is not None:
+            extreme = jnp.where(now.index < watch.first, state.so_far, extreme)
         return _Extreme(extreme, state.sampled, jnp.where(now.index <= state.sampled, extreme, state.by_sampled))
 
     def alive(self, watch: Watch, state: _Extreme) -> Array:

@@ -29,7 +29,7 @@ class PathData(NamedTuple):
     discount: PyTree
     #: For each event: whether it is due, and the position of its date in its schedule.
     due: list[PyTree]
-    index: list[PyTree]
+    position: list[PyTree]
 
 
 class _State(NamedTuple):
@@ -53,7 +53,7 @@ def prepare(product: Product, model: Model, timeline: Timeline, paths: Array) ->
         time=PerStep(grid.times[1:]),
         discount=PerStep(discount(model.rate, grid.times[1:])),
         due=[PerStep(due) for due in timeline.due],
-        index=[PerStep(jnp.maximum(jnp.cumsum(due, dtype=np.int32) - 1, 0)) for due in timeline.due],
+        position=[PerStep(jnp.maximum(jnp.cumsum(due, dtype=np.int32) - 1, 0)) for due in timeline.due],
     )
 
 
@@ -82,7 +82,7 @@ def assemble(product: Product, model: Model, data: PathData, outline: Outline, d
     slots = [_slot(leaf, dtype) for leaf in leaves]
     joined = _Joined(product, model)
     tracer = _Tracer(structure, slots, dtype)
-    guards = structure.unflatten(range(len(slots))).due
+    guards = jax.tree.unflatten(structure, range(len(slots))).due
     factors = Factors(*np.add(model.factors(), product.factors()).tolist())
     phases = joined.phases(outline, guards)
 
@@ -156,13 +156,13 @@ class _Joined(NamedTuple):
     def _jump(
         self, event: Event, number: int, guard: int | None, data: PathData, state: _State, noise: Noise, step: Array
     ) -> _State:
-        index = step if guard is None else data.index[number]
+        index = step if guard is None else data.position[number]
         return state._replace(model=event.handler(data.coefficients, state.model, index))
 
     def _observe(
         self, event: Event, number: int, guard: int | None, data: PathData, state: _State, noise: Noise, step: Array
     ) -> _State:
-        now = self._now(data, state)._replace(index=step if guard is None else data.index[number])
+        now = self._now(data, state)._replace(index=step if guard is None else data.position[number])
         return state._replace(product=event.handler(data.terms, state.product, now))
 
 
@@ -188,8 +188,8 @@ class _Tracer(NamedTuple):
             result = function(self.structure.unflatten(data), state, noise, step)
             if like is None:
                 return result
-            if jax.tree.structure(result) != jax.tree.structure(like):
-                got, wanted = (jax.tree.structure(tree) for tree in (result, like))
+            got, wanted = (str(jax.tree.structure(tree)) for tree in (result, like))
+            if got != wanted:
                 raise TypeError(f"A step or handler returned the state {got}, but `init` gave {wanted}")
             return jax.tree.map(_widen, result, like)
 

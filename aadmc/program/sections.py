@@ -32,4 +32,4 @@ def mean_and_error(sums: Array, sizes: Array) -> Array:
     scatter = ((sums - weights * mean) ** 2 / jnp.maximum(weights, 1)).sum(axis=0)
     error = jnp.sqrt(scatter / jnp.maximum((sizes > 0).sum() - 1, 1) / paths)
     # Identical paths leave only the rounding of the sums, which is no sampling error.
-    return jnp.stack([mean, jnp.where(error > 1e-15 * jnp.abs(mean), error, 0.0)])
+    return jnp.stack([mean, jnp.where(error <= 1e-15 * jnp.abs(mean), 0.0, error)])

@@ -13,7 +13,7 @@ from jax import lax
 
 from aadmc.core.polynomials import fit, horner
 from aadmc.core.types import Array
-from aadmc.random.philox import philox
+from aadmc.random.philox import philox, round_keys
 
 GROUP = 4
 
@@ -30,39 +30,40 @@ class Stream(enum.IntEnum):
 class Source:
     """The draws at one precision, arranged for one kind of processor. Needs JAX's 64-bit mode.
 
-    In every method `key` and `path` are uint64, `group` is an int32, and they broadcast.
+    In every method `path` is a uint64 and `group` an int32: single numbers, or arrays of one shape.
     """
 
     dtype: np.dtype
-    on_gpu: bool
+    #: Whether to hold Philox's words in uint64s, and whether sine and cosine are single instructions.
+    wide_words: bool
+    hardware_angles: bool
 
-    def normals(self, key: Array, path: Array, group: Array, stream: Stream = Stream.NORMALS) -> list[Array]:
+    def keys(self, seed: Array) -> Array:
+        """What the other methods take as `keys`, for a uint64 seed."""
+        return round_keys(seed).astype(np.uint64 if self.wide_words else np.uint32)
+
+    def normals(self, keys: Array, path: Array, group: Array, stream: Stream = Stream.NORMALS) -> list[Array]:
         """Four standard normals, by the Box-Muller transform."""
-        a, b, c, d = self._words(key, path, group, stream)
+        a, b, c, d = self._words(keys, path, group, stream)
         return [*self._normal_pair(a, b), *self._normal_pair(c, d)]
 
-    def uniforms(self, key: Array, path: Array, group: Array) -> list[Array]:
+    def uniforms(self, keys: Array, path: Array, group: Array) -> list[Array]:
         """Four uniforms, strictly between 0 and 1."""
-        return [self._uniform(word) for word in self._words(key, path, group, Stream.UNIFORMS)]
+        return [self._uniform(word) for word in self._words(keys, path, group, Stream.UNIFORMS)]
 
-    def start(self, key: Array, path: Array) -> tuple[Array, Array]:
+    def start(self, keys: Array, path: Array) -> tuple[Array, Array]:
         """A normal and a uniform that a path draws once.
 
         The uniform follows a randomly shifted golden-ratio sequence, so its error falls as 1/paths.
         """
-        shift = self._words(key, np.uint64(0), np.int32(1), Stream.START)[0]
+        shift = self._words(keys, np.uint64(0), np.int32(1), Stream.START)[0]
         turn = lax.convert_element_type(path, np.uint32) * np.uint32(0x9E3779B9) + shift
-        return self.normals(key, path, np.int32(0), Stream.START)[0], self._uniform(turn)
+        return self.normals(keys, path, np.int32(0), Stream.START)[0], self._uniform(turn)
 
-    def _words(self, key: Array, path: Array, group: Array, stream: Stream) -> list[Array]:
-        word = np.dtype(np.uint32 if self.on_gpu else np.uint64)
-
-        def halves(x: Array) -> list[Array]:
-            return [lax.convert_element_type(h, word) for h in (x, lax.shift_right_logical(x, np.uint64(32)))]
-
-        low, high = halves(path)
+    def _words(self, keys: Array, path: Array, group: Array, stream: Stream) -> list[Array]:
+        words = (path, group, lax.shift_right_logical(path, np.uint64(32)), np.uint32(stream))
         # With the group second, four of the twenty multiplications do not change along a path.
-        return philox([low, lax.convert_element_type(group, word), high, word.type(stream)], halves(key))
+        return philox([lax.convert_element_type(word, keys.dtype) for word in words], keys)
 
     def _uniform(self, word: Array) -> Array:
         top = lax.shift_right_logical(word, np.uint32(9)).astype(np.int32)
@@ -78,7 +79,7 @@ class Source:
         turn = lax.bitcast_convert_type(lax.shift_left(angular, np.uint32(1)), np.int32).astype(self.dtype)
         radius = lax.select(lax.bitcast_convert_type(angular, np.int32) < 0, -radius, radius)
         angle = turn * (np.pi * 2.0**-32)
-        if self.on_gpu and self.dtype == np.float32:
+        if self.hardware_angles:
             return radius * lax.cos(angle), radius * lax.sin(angle)
         cosine, sine = _half_circle(self.dtype)
         square = angle * angle

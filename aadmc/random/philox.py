@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -12,16 +13,21 @@ _MULTIPLIERS = (np.uint64(0xD2511F53), np.uint64(0xCD9E8D57))
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 
 
-def philox(counter: Sequence[Array], key: Sequence[Array]) -> list[Array]:
-    """Four random uint32 words for four counter words and two key words. Needs JAX's 64-bit mode.
+def round_keys(key: Array) -> Array:
+    """The two key words of each round, as uint32, for a uint64 key."""
+    halves = jnp.stack([key, key >> np.uint64(32)]).astype(np.uint32)
+    return halves + np.outer(np.arange(_ROUNDS), _KEY_STEPS).astype(np.uint32)
+
+
+def philox(counter: Sequence[Array], keys: Array) -> list[Array]:
+    """Four random uint32 words for four counter words and the `round_keys`. Needs JAX's 64-bit mode.
 
     The words may come as uint32, or in the low halves of uint64s, where vector units multiply them
     without shuffling. The result is the same.
     """
     a, b, c, d = counter
-    word = a.dtype
-    for turn in range(_ROUNDS):
-        first, second = (lax.add(k, word.type(turn * step % 2**32)) for k, step in zip(key, _KEY_STEPS, strict=True))
+    flat = jnp.unstack(keys.ravel())
+    for first, second in zip(flat[::2], flat[1::2], strict=True):
         high_a, low_a = _multiply(a, _MULTIPLIERS[0])
         high_c, low_c = _multiply(c, _MULTIPLIERS[1])
         a, b = lax.bitwise_xor(high_c, lax.bitwise_xor(b, first)), low_c

@@ -13,7 +13,6 @@ from aadmc.backends.fused.scalar_program import OUTPUTS, scalarise
 from aadmc.backends.fused.target import Target
 from aadmc.core.types import Array
 from aadmc.program.path_program import PathProgram, Sums, Work
-from aadmc.random.draws import Source
 
 # Fewer jobs run side by side if their scratch memory and sums would pass this.
 _MEMORY_BUDGET = 2**31
@@ -30,14 +29,14 @@ class FusedBackend:
         self.plan = choose_mode(scalarise(program, adjoint), target)
 
         sizes = {index: math.prod(program.full_shape(index)) for index, slot in enumerate(program.slots) if slot}
-        self._reals = lay_out({index: sizes[index] for index in program.differentiable()})
-        self._integers = lay_out({i: n for i, n in sizes.items() if i not in self._reals[0]}, HEADER + 3 * sections)
+        self._reals = lay_out({index: sizes[index] for index in program.differentiable()})[0]
+        self._integers = lay_out({i: n for i, n in sizes.items() if i not in self._reals}, HEADER + 3 * sections)[0]
         summed = sorted({deposit.entry.slot for deposit in self.plan.deposits()} - {OUTPUTS})
         sums, end = lay_out({OUTPUTS: program.outputs} | {index: sizes[index] for index in summed})
         whole_vectors = -(-end // target.lanes) * target.lanes
-        self.layout = Layout(self._reals[0] | self._integers[0], sums, whole_vectors, program.capacity)
+        self.layout = Layout(self._reals | self._integers, sums, whole_vectors, program.capacity)
 
-        self.scratch = write_kernel(self.plan, target, self.layout, Source(program.dtype, target.on_gpu))
+        self.scratch = write_kernel(self.plan, target, self.layout, target.source(program.dtype))
         self.compiled = target.compile()
         affordable = _MEMORY_BUDGET // (self.scratch + 8 * whole_vectors)
         self.pieces = max(min(target.ideal_jobs, affordable) // sections, 1)
@@ -52,8 +51,8 @@ class FusedBackend:
         effort = jnp.minimum(work.count[0].astype(np.int64) * self.sections * work.steps, 2**31 - 1)
         sizes = jnp.stack([effort, self.scratch, work.steps, self.pieces]).astype(np.int32)
         extents = jnp.concatenate([words(work.first), work.count[:, None]], axis=1)
-        integers = _packed([sizes, words(work.key), extents.ravel()], data, *self._integers, np.dtype(np.int32))
-        reals = _packed([], data, *self._reals, self.program.dtype)
+        integers = _packed([sizes, words(work.key), extents.ravel()], data, self._integers, np.dtype(np.int32))
+        reals = _packed([], data, self._reals, self.program.dtype)
 
         shape = (self.sections * self.pieces, self.layout.sums_size)
         by_job = self.target.launch(self.compiled, reals, integers, shape, self.scratch)
@@ -67,8 +66,10 @@ class FusedBackend:
         return Sums(unpacked(OUTPUTS, (self.program.outputs,)), adjoints)
 
 
-def _packed(header: list[Array], data: Sequence[Array], offsets: dict[int, int], end: int, dtype: np.dtype) -> Array:
-    parts = list(header)
-    for (index, start), stop in zip(offsets.items(), [*offsets.values(), end][1:], strict=True):
-        parts += [data[index].astype(dtype).ravel(), np.zeros(stop - start - data[index].size, dtype)]
+def _packed(header: list[Array], data: Sequence[Array], offsets: dict[int, int], dtype: np.dtype) -> Array:
+    """The header, then each slot's data at its offset."""
+    parts, filled = list(header), sum(part.size for part in header)
+    for index, start in offsets.items():
+        parts += [np.zeros(start - filled, dtype), data[index].astype(dtype).ravel()]
+        filled = start + data[index].size
     return jnp.concatenate([*parts, np.zeros(1, dtype)])

@@ -1,7 +1,8 @@
 """Writes one LLVM function: structured control flow around expression graphs.
 
 An expression is written once, in the outermost scope that has its operands. That removes repeats and
-hoists loop invariants, so LLVM has little left to do and compiles quickly.
+hoists loop invariants, so LLVM has little left to do and compiles quickly. It may also run where its
+branch does not, so no expression may trap: divisors are never 0, and positions are always in range.
 """
 
 import itertools

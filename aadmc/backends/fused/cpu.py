@@ -20,6 +20,7 @@ from aadmc.backends.fused.instructions import scalar_type
 from aadmc.backends.fused.target import Target, llvm_target, optimised
 from aadmc.core.rules import whole_number
 from aadmc.core.types import Array
+from aadmc.random.draws import Source
 
 # Below this many path-steps, waking other threads costs more than it saves.
 _THREADED_WORK = 200_000
@@ -62,7 +63,6 @@ def thread_count() -> int:
 
 
 class CpuTarget(Target):
-    on_gpu = False
     block_steps = 16
     unrolls = False
     replays = False
@@ -72,7 +72,7 @@ class CpuTarget(Target):
 
     def __init__(self, processor: Processor | None = None) -> None:
         self.processor = processor or Processor.host()
-        self.lanes = int(os.environ.get("LANES", 32 if "+avx512f" in self.processor.features else 16))
+        self.lanes = 32 if "+avx512f" in self.processor.features else 16
         super().__init__(self.lanes, "ptr")
 
     def special(self, node: Node) -> Node | str | None:
@@ -106,6 +106,9 @@ class CpuTarget(Target):
             parts = [_shuffle(f"<{width} x {scalar}>", *pair, range(2 * width)) for pair in pairs]
             width *= 2
         return parts[0]
+
+    def source(self, dtype: np.dtype) -> Source:
+        return Source(dtype, wide_words=True, hardware_angles=False)
 
     def lane(self) -> Node:
         return self.code.known(_indices(range(self.lanes)), I32, varying=True)
@@ -204,7 +207,7 @@ class CpuTarget(Target):
     def launch(self, compiled: Any, reals: Array, integers: Array, shape: tuple[int, int], scratch: int) -> Array:
         def run(context: Any, sums: Any, reals: Any, integers: Any) -> None:
             words = np.asarray(integers)
-            pointers = [np.asarray(reals).ctypes.data, words.ctypes.data, np.asarray(sums).ctypes.data]
+            pointers = [np.asarray(array).__array_interface__["data"][0] for array in (reals, words, sums)]
             next_job = ctypes.c_int32(0)
 
             def work() -> None:

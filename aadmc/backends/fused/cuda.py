@@ -14,6 +14,7 @@ from aadmc.backends.fused.graph import BOOL, F32, F64, I32, I64, U32, Node, appl
 from aadmc.backends.fused.instructions import scalar_type
 from aadmc.backends.fused.target import Target, llvm_target, optimised
 from aadmc.core.types import Array
+from aadmc.random.draws import Source
 
 # XLA's own name for its PTX custom call, and the one name here that JAX does not document.
 _LAUNCH_TARGET = "__gpu$xla.gpu.ptx"
@@ -28,7 +29,6 @@ def _hardware(name: str, *args: Node) -> Node:
 
 class CudaTarget(Target):
     lanes = _WARP
-    on_gpu = True
     block_steps = 4
     unrolls = True
     replays = True
@@ -61,6 +61,9 @@ class CudaTarget(Target):
             case "sin" | "cos" | "sqrt" | "div" if node.dtype == F32:
                 return _hardware(node.op, *node.args)
         return super().special(node)
+
+    def source(self, dtype: np.dtype) -> Source:
+        return Source(dtype, wide_words=False, hardware_angles=dtype == F32)
 
     def lane(self) -> Node:
         return self._lane

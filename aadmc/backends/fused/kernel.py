@@ -136,7 +136,7 @@ def _run_pooled(plan: Plan, job: Job, count: Node) -> None:
     room = min(_LARGEST_POOL, max(target.pool_bytes // (2 * record_bytes * target.lanes), 4) * target.lanes)
     # Live paths fill the pool from 0, and finished ones from `room`. Idle lanes write past both.
     pool = Columns(job.scratch, [I32, *(name.dtype for name in names)], 2 * room + target.lanes)
-    pools = (count + (room - 1)) / room
+    pools = maximum((count + (room - 1)) / room, 1)
     size = ((count + pools - 1) / pools + (target.lanes - 1)) & -target.lanes
     stretch = maximum((walker.blocks + (_SIEVES - 1)) / _SIEVES, _SHORTEST_STRETCH // target.block_steps)
 

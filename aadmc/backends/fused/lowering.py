@@ -147,7 +147,7 @@ def _reduce(combine: Callable[[Node, Node], Node], x: Array, axes: Sequence[int]
 
 
 def _scan(combine: Callable[[Node, Node], Node], x: Array, axis: int, reverse: bool) -> Array:
-    flips = [axis] if reverse else []
+    flips = (axis,) if reverse else ()
     return np.flip(np.frompyfunc(combine, 2, 1).accumulate(np.flip(x, flips), axis=axis), flips)
 
 
@@ -161,7 +161,33 @@ def _arg_extreme(beats: Callable[[Node, Node], Node], x: Array, axes: Sequence[i
     return np.apply_along_axis(position, axes[0], x)
 
 
+def _sort(*arrays: Array, dimension: int, num_keys: int, **_: Any) -> list[Array]:
+    """A stable sort by exchanges of neighbours, which suits the few assets of a basket."""
+    if num_keys > 1 or arrays[0].shape[dimension] > 32:
+        raise Unsupported("the primitive 'sort' on several keys or over 32 entries")
+    rows = [list(np.moveaxis(array, dimension, 0)) for array in arrays]
+    for turn in range(len(rows[0])):
+        for at in range(turn % 2, len(rows[0]) - 1, 2):
+            swap = _elementwise(operator.lt, [rows[0][at + 1], rows[0][at]])
+            for row in rows:
+                row[at : at + 2] = [_elementwise(select, [swap, row[at + 1 - k], row[at + k]]) for k in (0, 1)]
+    return [np.stack(row, dimension) for row in rows]
+
+
+def _scatter(
+    combine: Callable[[Node, Node], Node], x: Array, index: Array, update: Array, dimension_numbers: Any, **_: Any
+) -> Array:
+    """`x.at[index]` with a single index along the first axis."""
+    if index.size != 1 or tuple(dimension_numbers.inserted_window_dims) != (0,) or update.shape != x.shape[1:]:
+        raise Unsupported("the primitive 'scatter' with more than one index")
+    hits = np.array([apply("eq", index.item(), at) for at in range(len(x))]).reshape(-1, *[1] * update.ndim)
+    return _elementwise(select, [hits, _elementwise(combine, [x, update]), x])
+
+
 _ON_ARRAYS: dict[str, Callable[..., Any]] = {
+    "sort": _sort,
+    "scatter": functools.partial(_scatter, lambda old, new: new),
+    "scatter-add": functools.partial(_scatter, operator.add),
     "concatenate": lambda *xs, dimension, **_: np.concatenate(xs, dimension),
     "stack": lambda *xs, axis, **_: np.stack(xs, axis),
     "dot_general": _dot,

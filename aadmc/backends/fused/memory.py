@@ -20,7 +20,8 @@ def lay_out(sizes: Mapping[int, int], start: int = 0) -> tuple[dict[int, int], i
     """Each array's offset when they are put end to end, and where they end."""
     offsets = {}
     for key, size in sizes.items():
-        offsets[key], start = start, start + -(-size // _ROW) * _ROW
+        offsets[key] = start if size == 1 else -(-start // _ROW) * _ROW
+        start = offsets[key] + size
     return offsets, start
 
 

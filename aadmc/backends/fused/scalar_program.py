@@ -157,7 +157,7 @@ def scalarise(program: PathProgram, adjoint: bool) -> ScalarProgram:
         phases=[update(phase, True, noise) for phase in program.phases],
         deposits=[Deposit(Entry(OUTPUTS), constant(at, I32), value) for at, value in enumerate(outputs)],
         objective=objective[0] if adjoint else constant(0, program.dtype),
-        settled=program.settled and run(program.settled, True, no_noise, [])[0][0],
+        settled=run(program.settled, True, no_noise, [])[0][0] if program.settled else None,
     ).pruned()
 
 

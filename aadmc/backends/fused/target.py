@@ -14,6 +14,7 @@ from aadmc.backends.fused.code import Code
 from aadmc.backends.fused.graph import Node, Unsupported
 from aadmc.backends.fused.instructions import POINTER
 from aadmc.core.types import Array
+from aadmc.random.draws import Source
 
 _SOFTWARE = {"exp": elementary.exp, "log": elementary.log, "log_of_positive": elementary.log_of_positive}
 
@@ -22,7 +23,6 @@ class Target(ABC):
     """One kernel for one processor. A job is a run of paths, `lanes` of them at a time."""
 
     lanes: int
-    on_gpu: bool
     #: How many steps share one round of draws, and whether they are written out one by one.
     block_steps: int
     unrolls: bool
@@ -45,6 +45,10 @@ class Target(ABC):
         if node.op in ("sin", "cos"):
             raise Unsupported(f"the primitive {node.op!r}")
         return _SOFTWARE[node.op](*node.args) if node.op in _SOFTWARE else None
+
+    @abstractmethod
+    def source(self, dtype: np.dtype) -> Source:
+        """The draws, arranged as this processor makes them fastest."""
 
     @abstractmethod
     def lane(self) -> Node:

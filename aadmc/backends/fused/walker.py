@@ -40,7 +40,8 @@ def _draws(source: Source, kind: str) -> tuple[list[Node], list[Node]]:
     def unchecked(node: Node) -> Node:
         return make("log_of_positive", node.dtype, *node.args) if node.op == "log" else node
 
-    return symbols, rewrite(lower_function(getattr(source, kind), *symbols), {}, unchecked)
+    graph = lower_function(lambda key, *rest: getattr(source, kind)(source.keys(key), *rest), *symbols)
+    return symbols, rewrite(graph, {}, unchecked)
 
 
 class Walker:

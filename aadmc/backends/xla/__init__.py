@@ -1,0 +1,1 @@
+"""The reference back end: plain JAX, on any device."""
