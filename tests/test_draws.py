@@ -63,4 +63,4 @@ def test_the_extreme_words_give_finite_draws_far_in_the_tail(dtype):
     source, words = Source(np.dtype(dtype), True, False), jnp.array([0, 2**32 - 1], np.uint32)
     radius = np.hypot(*source._normal_pair(words, words))
     assert radius == pytest.approx([np.sqrt(66 * np.log(2)), 0], abs=1e-4)
-    assert 0 < source._uniform(words).min() and source._uniform(words).max() < 1
+    assert source._uniform(words).min() > 0 and source._uniform(words).max() < 1

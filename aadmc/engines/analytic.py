@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aadmc.core.rules import Choice
 from aadmc.core.types import Array
 from aadmc.engines.engine import Engine, Valuation
 from aadmc.engines.figures import summarise
 from aadmc.engines.formulas.catalogue import Formula, formula_for
 from aadmc.engines.packing import Form, Packing
+from aadmc.engines.platform import checked_dtype, default_device, jit_quickly
 from aadmc.engines.risk import Risk, Run
 from aadmc.models.model import Model
 from aadmc.products.product import Product
@@ -44,9 +44,7 @@ class Analytic(Engine):
     _highest_order = 3
 
     def __post_init__(self) -> None:
-        dtype = "float64" if self.dtype is None or self.dtype is float else self.dtype
-        name = getattr(dtype, "__name__", str(dtype))
-        vars(self)["dtype"] = np.dtype(Choice(("float32", "float64")).coerce("Analytic dtype", name))
+        vars(self)["dtype"] = checked_dtype("Analytic dtype", "float64" if self.dtype is None else self.dtype)
 
     def bump(
         self, product: Product, model: Model, *, size: float | None = None, inputs: Sequence[str] | str | None = None
@@ -67,8 +65,8 @@ class _Compiled:
 
     def __init__(self, formula: Formula, padded: Form) -> None:
         self._formula, self._padded = formula, padded
-        self.derivatives = _compile_quickly(self._derivatives, static_argnums=1)
-        self.summary = _compile_quickly(self._summary)
+        self.derivatives = jit_quickly(self._derivatives, optimise=False, static_argnums=1)
+        self.summary = jit_quickly(self._summary, optimise=False)
 
     def _price(self, vector: Array) -> Array:
         return self._formula.price(*self._padded.unpack(vector))
@@ -84,26 +82,6 @@ class _Compiled:
 
 
 _compiled = functools.lru_cache(maxsize=256)(_Compiled)
-
-
-def _compile_quickly(function: Callable[..., Array], **settings: Any) -> Callable[..., Array]:
-    """`jax.jit` of a function of a vector. Inside the caller's own program, the caller's options hold."""
-    alone = jax.jit(function, compiler_options=_quick_options(), **settings)
-    nested = jax.jit(function, **settings)
-    return lambda vector, *rest: (alone if isinstance(vector, np.ndarray) else nested)(vector, *rest)
-
-
-@functools.cache
-def _quick_options() -> dict[str, Any]:
-    """A formula runs in microseconds however it is compiled, and these cut the wait for it by two thirds."""
-    if jax.default_backend() != "cpu":
-        return {}
-    options: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
-    try:
-        jax.jit(lambda: 0.0).lower().compile(options)
-    except jax.errors.JaxRuntimeError:
-        del options["xla_cpu_use_fusion_emitters"]
-    return options
 
 
 def _with_slopes(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -142,6 +120,4 @@ class _ClosedForm(Valuation):
         return _ONE_SECTION
 
     def run(self, adjoint: bool) -> Run:
-        device = jax.default_device.value
-        device = device if isinstance(device, jax.Device) else jax.local_devices(backend=device)[0]
-        return Run("closed form", "xla", device.device_kind, "float64")
+        return Run("closed form", "xla", default_device().device_kind, "float64")

@@ -1,6 +1,6 @@
 """Bump-and-revalue: which numbers move, how far, and the differences between the revaluations."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -54,7 +54,7 @@ def _matches(name: str, wanted: str) -> bool:
     return f".{wanted}." in f".{name}."
 
 
-def differences(values: Array, bumps: Sequence[Bump], revalue: Callable[[Array], Array]) -> Array:
+def differences(values: Array, bumps: Iterable[Bump], revalue: Callable[[Array], Array]) -> Array:
     """For each section: the price's sum, then its slope in each of `values`, or NaN if that has no bump."""
     base = revalue(values)
     table = np.full((len(base), 1 + len(values)), np.nan)

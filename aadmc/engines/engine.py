@@ -1,6 +1,5 @@
 """What every engine offers: `price`, `greeks` and `bump`."""
 
-import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ from aadmc.core.rules import InputError, Number, refuse
 from aadmc.core.types import Array, is_traced
 from aadmc.engines.boundary import across
 from aadmc.engines.bumps import differences, plan_bumps
-from aadmc.engines.figures import given_columns, headline_form, summarise
+from aadmc.engines.figures import given_figures, summarise
 from aadmc.engines.packing import Form, Packing, packing_for, ravel
 from aadmc.engines.progress import with_progress
 from aadmc.engines.risk import Risk, Run
@@ -54,12 +53,7 @@ class Valuation(ABC):
 
     def figures(self) -> Array:
         """The summary without its padding."""
-        return _readable(self.summary()).take(_columns(self.packing.given), axis=1)
-
-
-@functools.lru_cache(maxsize=4096)
-def _columns(given: Form) -> Array:
-    return given_columns(packing_for(given))
+        return _readable(self.summary()).take(given_figures(self.packing)[0], axis=1)
 
 
 class Engine(ABC):
@@ -94,12 +88,13 @@ class Engine(ABC):
             runs.append(valuation.run(adjoint=True))
             return _finite(valuation.figures())
 
-        shape = (2, len(_columns(packing.given)))
+        columns, headline = given_figures(packing)
+        shape = (2, len(columns))
         summary = across(evaluate, leaves, shape, np.dtype(np.float64), 0, "Differentiate `price`, not `greeks`")
         if not runs:
             with jax.enable_x64(True):
                 jax.eval_shape(lambda: evaluate(leaves, 0, None))
-        return Risk(summary, packing.given, headline_form(packing.padded), runs[0])
+        return Risk(summary, packing.given, headline, runs[0])
 
     def bump(
         self, product: Product, model: Model, *, size: float | None = None, inputs: Sequence[str] | str | None = None
@@ -114,15 +109,17 @@ class Engine(ABC):
             raise InputError("`bump` needs plain numbers, but it got tracers: call it outside jit, grad and vmap")
         default = 1e-3 if self._precision() == np.float32 else 1e-5
         bumps = plan_bumps(product, model, _BUMP_SIZE.coerce("bump size", default if size is None else size), inputs)
+        columns, headline = given_figures(packing)
         with jax.enable_x64(True):
             valuation = self._valuation(packing, leaves, None)
-            revalue = lambda values: _finite(np.asarray(valuation.revalue(values)))  # noqa: E731
-            table = differences(valuation.values, with_progress(bumps, "Bumping"), revalue)  # type: ignore[arg-type]
+            table = differences(
+                valuation.values, with_progress(bumps, "Bumping"), lambda x: _finite(valuation.revalue(x))
+            )
             sums = np.zeros((len(table), 1 + packing.padded.size))
-            sums[:, _columns(packing.given)[: table.shape[1]]] = table
+            sums[:, columns[: table.shape[1]]] = table
             summary = _summarise(packing.padded, packing.pack(valuation.values), sums, valuation.section_sizes())
             run = valuation.run(adjoint=False)._replace(method="bump and revalue")
-        return Risk(np.asarray(summary)[:, _columns(packing.given)], packing.given, headline_form(packing.padded), run)
+        return Risk(np.asarray(summary)[:, columns], packing.given, headline, run)
 
 
 def _flatten(product: Any, model: Any) -> tuple[Packing, list[Array]]:

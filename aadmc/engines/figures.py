@@ -12,7 +12,7 @@ from aadmc.program.sections import mean_and_error
 
 
 @functools.lru_cache(maxsize=1024)
-def headline_form(padded: Form) -> Form:
+def _headline_form(padded: Form) -> Form:
     """The names and shapes of the model's headline Greeks."""
     with jax.enable_x64(True):
         vector = jax.ShapeDtypeStruct((padded.size,), np.float64)
@@ -29,7 +29,8 @@ def summarise(padded: Form, values: Array, sums: Array, sizes: Array) -> Array:
     return mean_and_error(jnp.concatenate([sums, headline], axis=1), sizes)
 
 
-def given_columns(packing: Packing) -> Array:
-    """The columns of a summary that are left once the padding is dropped."""
-    headline = 1 + packing.padded.size + np.arange(headline_form(packing.padded).size)
-    return np.concatenate([[0], 1 + packing.positions, headline])
+@functools.lru_cache(maxsize=4096)
+def given_figures(packing: Packing) -> tuple[Array, Form]:
+    """The columns of a summary that are left once the padding is dropped, and the form of the headline."""
+    headline = _headline_form(packing.padded)
+    return np.concatenate([[0], 1 + packing.positions, 1 + packing.padded.size + np.arange(headline.size)]), headline

@@ -13,7 +13,8 @@ import numpy as np
 from aadmc.core.rules import Choice, Number, refuse, whole_number
 from aadmc.core.types import Array
 from aadmc.engines.engine import Engine, Valuation
-from aadmc.engines.packing import Form, Packing
+from aadmc.engines.packing import Packing
+from aadmc.engines.platform import checked_device, checked_dtype, default_device
 from aadmc.engines.progress import with_progress
 from aadmc.engines.risk import Risk, Run
 from aadmc.engines.simulation import Settings, Signature, Simulation, simulation_for
@@ -62,8 +63,8 @@ class MonteCarlo(Engine):
             seed=whole_number("MonteCarlo seed", self.seed, 0, 2**64 - 1),
             sampler=Choice(("pseudo",)).coerce("MonteCarlo sampler", self.sampler),
             backend=Choice(("auto", "fused", "xla")).coerce("MonteCarlo backend", self.backend),
-            dtype=_checked_dtype(self.dtype),
-            device=_checked_device(self.device),
+            dtype=checked_dtype("MonteCarlo dtype", jnp.result_type(float) if self.dtype is None else self.dtype),
+            device=checked_device("MonteCarlo device", self.device),
             steps_per_year=Number(positive=True, optional=True).coerce(
                 "MonteCarlo steps_per_year", self.steps_per_year
             ),
@@ -90,35 +91,10 @@ class MonteCarlo(Engine):
         return self.dtype
 
     def _valuation(self, packing: Packing, leaves: list[Array], platform: str | None) -> Valuation:
-        device = self.device or _default_device()
+        device = self.device or default_device()
         if platform and (platform == "cpu") != (device.platform == "cpu"):
             device = jax.local_devices(backend=platform)[0]
         return _Paths(self, packing, leaves, device, staged=platform is not None)
-
-
-def _checked_dtype(dtype: Any) -> np.dtype:
-    if dtype is None:
-        return jax.dtypes.canonicalize_dtype(np.float64)
-    name = dtype if isinstance(dtype, str) else getattr(dtype, "__name__", str(dtype))
-    return np.dtype(Choice(("float32", "float64")).coerce("MonteCarlo dtype", "float64" if dtype is float else name))
-
-
-def _checked_device(device: Any) -> Any:
-    if device is None or isinstance(device, jax.Device):
-        return device
-    if isinstance(device, list | tuple) and len(device) == 1:
-        return _checked_device(device[0])
-    if not isinstance(device, str):
-        raise refuse("MonteCarlo device", device, 'it must be one JAX device, or a platform such as "cpu"')
-    try:
-        return jax.local_devices(backend=device.lower())[0]
-    except RuntimeError:
-        fix = f'JAX has no such platform here, only {jax.default_backend()!r}: for a GPU, install the "cuda" extra'
-        raise refuse("MonteCarlo device", device, fix) from None
-
-
-def _default_device() -> Any:
-    return _checked_device(jax.config.jax_default_device) or jax.local_devices()[0]  # type: ignore[attr-defined]
 
 
 class _Paths(Valuation):
@@ -127,6 +103,7 @@ class _Paths(Valuation):
     def __init__(self, engine: MonteCarlo, packing: Packing, leaves: list[Array], device: Any, staged: bool) -> None:
         super().__init__(packing, leaves)
         self.engine, self.device = engine, device
+        self._planned: dict[bool, _Waves] = {}
         self.staged = staged or not isinstance(self.values, np.ndarray)
         product, model = packing.given.structure.unflatten(leaves)
         self.outline, self.steps = outline(product, model, engine.paths, engine.steps_per_year)
@@ -149,7 +126,11 @@ class _Paths(Valuation):
         return self._waves(adjoint).run
 
     def _waves(self, adjoint: bool) -> "_Waves":
-        return _plan_waves(self.engine, self.packing.padded, self.outline, self.steps, self.device, adjoint)
+        if adjoint not in self._planned:
+            self._planned[adjoint] = _plan_waves(
+                self.engine, self.packing, self.outline, self.steps, self.device, adjoint
+            )
+        return self._planned[adjoint]
 
     def _simulate(self, values: Array, adjoint: bool) -> tuple[Array, Array]:
         simulation, settings, tile, _ = self._waves(adjoint)
@@ -181,10 +162,10 @@ class _Waves(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan_waves(engine: MonteCarlo, padded: Form, shape: Outline, steps: int, device: Any, adjoint: bool) -> _Waves:
+def _plan_waves(engine: MonteCarlo, packing: Packing, shape: Outline, steps: int, device: Any, adjoint: bool) -> _Waves:
     paths, seed, sections = engine.paths, engine.seed, section_count(engine.paths)
     requested = engine.steps_per_year is not None
-    signature = Signature(padded, shape, engine.dtype, engine.backend, device, sections, requested, adjoint)
+    signature = Signature(packing.padded, shape, engine.dtype, engine.backend, device, sections, requested, adjoint)
     simulation = simulation_for(signature)
     backend = simulation.backend
 

@@ -43,36 +43,32 @@ class Form(NamedTuple):
 
 def ravel(leaves: list[Array]) -> Array:
     """Leaves end to end: in NumPy unless some are tracers, which needs JAX's 64-bit mode."""
-    if all(type(leaf) is float for leaf in leaves):
+    if set(map(type, leaves)) == {float}:
         return np.array(leaves)
     if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
         return jnp.concatenate([jnp.asarray(leaf, np.float64).ravel() for leaf in leaves])
     return np.concatenate([np.asarray(leaf, np.float64).ravel() for leaf in leaves])
 
 
-class Packing(NamedTuple):
+class Packing:
     """Maps the numbers of (product, model), as the user gave them, into their padded form."""
 
-    given: Form
-    padded: Form
-    #: The padded vector with counts in place and every given number 0, and where the given numbers go.
-    template: Array
-    positions: Array
+    def __init__(self, given: Form) -> None:
+        def padded(values: Array) -> PyTree:
+            return tuple(map(pad, given.unpack(values)))
+
+        blank = padded(np.zeros(given.size))
+        self.given, self.padded = given, Form.of(blank)
+        # The padded vector with its counts in place and every given number 0, and where those numbers go.
+        self._template = ravel(jax.tree.leaves(blank))
+        self.positions = np.flatnonzero(ravel(jax.tree.leaves(padded(np.ones(given.size)))) - self._template)
 
     def pack(self, values: Array) -> Array:
         if isinstance(values, np.ndarray):
-            vector = self.template.copy()
+            vector = self._template.copy()
             vector[self.positions] = values
             return vector
-        return jnp.asarray(self.template).at[self.positions].set(values)
+        return jnp.asarray(self._template).at[self.positions].set(values)
 
 
-@functools.lru_cache(maxsize=4096)
-def packing_for(given: Form) -> Packing:
-    def padded(values: Array) -> PyTree:
-        return tuple(map(pad, given.unpack(values)))
-
-    blank = padded(np.zeros(given.size))
-    template = ravel(jax.tree.leaves(blank))
-    positions = np.flatnonzero(ravel(jax.tree.leaves(padded(np.ones(given.size)))) - template)
-    return Packing(given, Form.of(blank), template, positions)
+packing_for = functools.lru_cache(maxsize=4096)(Packing)

@@ -11,6 +11,7 @@ from aadmc.backends.choice import choose_backend
 from aadmc.core.types import Array
 from aadmc.engines.figures import summarise
 from aadmc.engines.packing import Form
+from aadmc.engines.platform import jit_quickly
 from aadmc.program.assembly import PathData, assemble, prepare, slot_arrays
 from aadmc.program.sections import section_sizes, slice_of_sections
 from aadmc.program.timeline import Outline, step_density, timeline
@@ -60,7 +61,8 @@ class Simulation:
         self.backend, self.fallback = choose_backend(
             signature.backend, self.program, signature.device, signature.sections, signature.adjoint
         )
-        self.wave = jax.jit(self._wave, static_argnums=2)
+        # Around a fused kernel, XLA's own code has little to do.
+        self.wave = (jit_quickly if self.backend.name == "fused" else jax.jit)(self._wave, static_argnums=2)
         self.shape = (signature.sections, 1 + size * signature.adjoint)
 
     @functools.cached_property

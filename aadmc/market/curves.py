@@ -10,9 +10,13 @@ def zero_rate(curve: Array, time: Array) -> Array:
     return curve
 
 
+def log_discount(curve: Array, time: Array) -> Array:
+    return -zero_rate(curve, time) * time
+
+
 def discount(curve: Array, time: Array) -> Array:
     """The value today of one unit paid at `time`."""
-    return jnp.exp(-zero_rate(curve, time) * time)
+    return jnp.exp(log_discount(curve, time))
 
 
 def accrual(curve: Array, grid: Grid) -> Array:

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from aadmc.core.inputs import field
-from aadmc.core.protocol import Event, Noise, Now
+from aadmc.core.protocol import Event, Now
 from aadmc.core.rules import LEVEL, Choice, Schedule
 from aadmc.core.types import Array, PyTree
 from aadmc.products.monitoring import Continuously, OnDates, Watch, watch
@@ -45,8 +45,8 @@ class Barrier(Option):
     def events(self) -> tuple[Event, ...]:
         return (Event(self.monitoring, lambda terms, state, now: self._monitor.observe(terms.watch, state, now)),)
 
-    def init(self, terms: _Terms, noise: Noise) -> PyTree:
-        return self._monitor.init(terms.watch, noise)
+    def init(self, terms: _Terms, uniform: Array) -> PyTree:
+        return self._monitor.init(terms.watch, uniform)
 
     def value(self, terms: _Terms, state: PyTree, now: Now) -> Array:
         alive, payoff = self._monitor.alive(terms.watch, state), terms.vanilla.on(now.spot)

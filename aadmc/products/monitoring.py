@@ -8,14 +8,14 @@ random term of it. That is unbiased, and keeps smoothing and discounting out of 
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 
 from aadmc.core.guarded import ratio, root
-from aadmc.core.protocol import Dates, Noise, Now
+from aadmc.core.protocol import Dates, Now
 from aadmc.core.smoothing import smooth_step
 from aadmc.core.types import Array, PyTree
-from aadmc.market.curves import discount
+from aadmc.market.curves import discount, log_discount
 from aadmc.products.product import Setting
-
 
 # A log-return that no path reaches.
 _FAR = 1e5
@@ -41,8 +41,8 @@ def watch(setting: Setting, schedule: Any, side: float, barrier: Array) -> Watch
     return Watch(level, setting.width(dates.interval()), dates, setting.rate, today.astype(jnp.int32), breached)
 
 
-def _sampled_date(watch: Watch, noise: Noise) -> Array:
-    return jnp.minimum((noise.uniforms[0] * watch.dates.count).astype(jnp.int32), watch.dates.count - 1)
+def _sampled_date(watch: Watch, uniform: Array) -> Array:
+    return jnp.minimum((uniform * watch.dates.count).astype(jnp.int32), watch.dates.count - 1)
 
 
 def _paid_on_dates(watch: Watch, alive: Array, sampled: Array, alive_at_sampled: Array) -> Array:
@@ -64,15 +64,16 @@ class OnDates(NamedTuple):
     #: +1 for a barrier below the spot, -1 for one above.
     side: float
 
-    def init(self, watch: Watch, noise: Noise) -> _Extreme:
-        far = self.side * jnp.where(watch.breached, -_FAR, _FAR)
-        return _Extreme(far, _sampled_date(watch, noise), far)
+    def init(self, watch: Watch, uniform: Array) -> _Extreme:
+        # A path that stops before its sampled date has hit the barrier.
+        hit = -self.side * _FAR
+        return _Extreme(jnp.where(watch.breached, hit, -hit), _sampled_date(watch, uniform), hit)
 
     def observe(self, watch: Watch, state: _Extreme, now: Now) -> _Extreme:
         extreme = (jnp.minimum if self.side > 0 else jnp.maximum)(state.so_far, now.log_return)
         if watch.dates.table is not None:
             extreme = jnp.where(now.index < watch.first, state.so_far, extreme)
-        return _Extreme(extreme, state.sampled, jnp.where(now.index <= state.sampled, extreme, state.by_sampled))
+        return _Extreme(extreme, state.sampled, jnp.where(now.index == state.sampled, extreme, state.by_sampled))
 
     def alive(self, watch: Watch, state: _Extreme) -> Array:
         return smooth_step(self.side * (state.so_far - watch.level), watch.width)
@@ -98,14 +99,14 @@ class _Bridge(NamedTuple):
         exponent = ratio(2.0 * self.start * self.end, self.variance, 1e3)
         return self.alive * jnp.where(inside, 1.0 - jnp.exp(-jnp.maximum(exponent, 0.0)), 0.0)
 
-    def mean_discount(self, first: Array, last: Array, normal: Array) -> Array:
+    def mean_discount(self, first: Array, last: Array, uniform: Array) -> Array:
         """The discount at a hit, given the log-discounts at the step's two ends.
 
         t / (1 - t) at a bridge's first hit is inverse Gaussian. One normal gives two candidate times
         (Michael, Schucany and Haas, 1976), and weighting both keeps the result smooth.
         """
         near, far = jnp.maximum(self.start, 0.0), jnp.abs(self.end)
-        spread = normal**2 * self.variance / 2
+        spread = lax.erf_inv(uniform) ** 2 * self.variance
         scale = near * far + spread + root(spread * (spread + 2.0 * near * far))
         early, late = ratio(near**2, near**2 + scale), ratio(scale, scale + far**2, 1.0)
         early, late = (jnp.exp(first + (last - first) * fraction) for fraction in (early, late))
@@ -115,7 +116,7 @@ class _Bridge(NamedTuple):
 class _Survival(NamedTuple):
     alive: Array
     sampled: Array
-    normal: Array
+    uniform: Array
     sampled_step: _Bridge
 
 
@@ -124,8 +125,11 @@ class Continuously(NamedTuple):
 
     side: float
 
-    def init(self, watch: Watch, noise: Noise) -> _Survival:
-        return _Survival(1.0, _sampled_date(watch, noise), noise.normals[0], _Bridge(0.0, 0.0, 0.0, 0.0))
+    def init(self, watch: Watch, uniform: Array) -> _Survival:
+        sampled = _sampled_date(watch, uniform)
+        return _Survival(
+            1.0, sampled, jnp.clip(uniform * watch.dates.count - sampled, 0.0, 1 - 1e-7), _Bridge(0.0, 0.0, 0.0, 0.0)
+        )
 
     def observe(self, watch: Watch, state: _Survival, now: Now) -> _Survival:
         start, end = (self.side * (x - watch.level) for x in (now.previous, now.log_return))
@@ -141,7 +145,7 @@ class Continuously(NamedTuple):
 
     def paid_at_hit(self, watch: Watch, state: _Survival) -> Array:
         bridge, alive_after = state.sampled_step, state.sampled_step.alive_after()
-        first, last = (discount(watch.rate, watch.dates.time(state.sampled + n)) for n in (0, 1))
-        sooner = bridge.mean_discount(jnp.log(first), jnp.log(last), state.normal) - last
+        first, last = (log_discount(watch.rate, watch.dates.time(state.sampled + n)) for n in (0, 1))
+        sooner = bridge.mean_discount(first, last, state.uniform) - jnp.exp(last)
         within_step = watch.dates.count * (bridge.alive - alive_after) * sooner
         return _paid_on_dates(watch, state.alive, state.sampled, alive_after) + within_step

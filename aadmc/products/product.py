@@ -9,7 +9,7 @@ import numpy as np
 
 from aadmc.core.guarded import root
 from aadmc.core.inputs import Inputs
-from aadmc.core.protocol import Dates, Event, Factors, Noise, Now
+from aadmc.core.protocol import Dates, Event, Factors, Now
 from aadmc.core.rules import Schedule, refuse
 from aadmc.core.smoothing import smoothing_width
 from aadmc.core.types import Array, PyTree, is_traced
@@ -62,8 +62,8 @@ class Product(Inputs, ABC):
         """The draws that the product's continuous events use at each step."""
         return Factors()
 
-    def init(self, terms: PyTree, noise: Noise) -> PyTree:
-        """A path's state today. `noise` holds one normal and one uniform that are the path's own."""
+    def init(self, terms: PyTree, uniform: Array) -> PyTree:
+        """A path's state today. `uniform` is a draw of the path's own."""
         return ()
 
     @abstractmethod

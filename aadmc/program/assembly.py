@@ -89,7 +89,7 @@ def assemble(product: Product, model: Model, data: PathData, outline: Outline, d
     # In 32-bit mode a bare jnp.zeros or a NumPy constant cannot promote a float32 path to float64.
     with jax.enable_x64(dtype == np.float64):
         state, traced = tracer.settle(joined.start, phases, factors)
-        start = tracer.trace(joined.start, None, Factors(1, 1), like=state)[0]
+        start = tracer.trace(joined.start, None, Factors(uniforms=1), like=state)[0]
         finish = tracer.trace(joined.finish, state, Factors())[0]
         settled, verdict = tracer.trace(joined.settled, state, Factors())
     read = set().union(*(stage.slots_read(len(slots)) for stage in (start, *traced, finish, settled)))
@@ -113,7 +113,7 @@ class _Joined(NamedTuple):
     model: Model
 
     def start(self, data: PathData, state: None, noise: Noise, step: Array) -> _State:
-        return _State(self.model.init(data.coefficients), self.product.init(data.terms, noise))
+        return _State(self.model.init(data.coefficients), self.product.init(data.terms, noise.uniforms[0]))
 
     def phases(self, outline: Outline, guards: list[int]) -> list[tuple[_PathFunction, int | None]]:
         """The move, then the model's jumps, then the product's dates, with the unguarded ones joined."""
@@ -202,7 +202,7 @@ class _Tracer(NamedTuple):
         self, start: _PathFunction, phases: list[tuple[_PathFunction, int | None]], factors: Factors
     ) -> tuple[PyTree, list[Stage]]:
         """The state's shapes and the traced phases. A state that starts as 0 may become floats or an array."""
-        state = self.trace(start, None, Factors(1, 1))[1]
+        state = self.trace(start, None, Factors(uniforms=1))[1]
         while True:
             stages, widened = [], state
             for function, guard in phases:

@@ -50,7 +50,7 @@ class PathProgram:
     slots: tuple[Slot | None, ...]
     state: tuple[jax.ShapeDtypeStruct, ...]
     factors: Factors
-    #: Runs with no state, at step 0, on one normal and one uniform that are the path's own.
+    #: Runs with no state, at step 0, on one uniform that is the path's own.
     start: Stage
     phases: tuple[Stage, ...]
     #: Runs at the last step, with no noise, and returns numbers to sum. The first is differentiated.

@@ -12,7 +12,6 @@ from aadmc.core.rules import MAX_DATES, refuse
 from aadmc.core.types import Array, is_traced
 from aadmc.models.model import Model
 from aadmc.products.product import Product
-from aadmc.random.draws import GROUP
 
 # Dates of different schedules this close, relative to the maturity, are one date. Float32 must pass.
 _SAME_DATE = 1e-6
@@ -61,7 +60,7 @@ def outline(product: Product, model: Model, paths: int, requested: float | None)
 
     density = step_density(product, model, paths, requested)
     if density is None:
-        capacity = capacity_for(steps, 512 if even else 64) if dated else GROUP
+        capacity = capacity_for(steps, 512 if even else 64) if dated else 1
     else:
         steps += _added_steps(density * product.maturity, requested)
         capacity = capacity_for(steps, 512)
@@ -109,7 +108,7 @@ def _even(capacity: int, inputs: Any, anchor: Any, density: Array | None) -> Tim
 
     def dates(schedule: Any) -> Dates:
         count = steps if isinstance(schedule, str) else _count(schedule)
-        return Dates(count, maturity / count, None)
+        return Dates(1, maturity, None) if capacity == 1 else Dates(count, maturity / count, None)
 
     numbers = jnp.arange(capacity + 1, dtype=np.int32)
     dt = maturity / steps

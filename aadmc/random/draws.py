@@ -42,23 +42,19 @@ class Source:
         """What the other methods take as `keys`, for a uint64 seed."""
         return round_keys(seed).astype(np.uint64 if self.wide_words else np.uint32)
 
-    def normals(self, keys: Array, path: Array, group: Array, stream: Stream = Stream.NORMALS) -> list[Array]:
+    def normals(self, keys: Array, path: Array, group: Array) -> list[Array]:
         """Four standard normals, by the Box-Muller transform."""
-        a, b, c, d = self._words(keys, path, group, stream)
+        a, b, c, d = self._words(keys, path, group, Stream.NORMALS)
         return [*self._normal_pair(a, b), *self._normal_pair(c, d)]
 
     def uniforms(self, keys: Array, path: Array, group: Array) -> list[Array]:
         """Four uniforms, strictly between 0 and 1."""
         return [self._uniform(word) for word in self._words(keys, path, group, Stream.UNIFORMS)]
 
-    def start(self, keys: Array, path: Array) -> tuple[Array, Array]:
-        """A normal and a uniform that a path draws once.
-
-        The uniform follows a randomly shifted golden-ratio sequence, so its error falls as 1/paths.
-        """
-        shift = self._words(keys, np.uint64(0), np.int32(1), Stream.START)[0]
-        turn = lax.convert_element_type(path, np.uint32) * np.uint32(0x9E3779B9) + shift
-        return self.normals(keys, path, np.int32(0), Stream.START)[0], self._uniform(turn)
+    def start(self, keys: Array, path: Array) -> Array:
+        """A uniform that a path draws once. It follows a shifted golden-ratio sequence, so its error falls as 1/paths."""
+        shift = self._words(keys, np.uint64(0), np.int32(0), Stream.START)[0]
+        return self._uniform(lax.convert_element_type(path, np.uint32) * np.uint32(0x9E3779B9) + shift)
 
     def _words(self, keys: Array, path: Array, group: Array, stream: Stream) -> list[Array]:
         words = (path, group, lax.shift_right_logical(path, np.uint64(32)), np.uint32(stream))

@@ -26,6 +26,8 @@ class FusedBackend:
     def __init__(self, program: PathProgram, target: Target, sections: int, adjoint: bool) -> None:
         self.program, self.target, self.sections = program, target, sections
         self.draws_per_wave = target.draws_per_wave
+        if program.capacity == 1:
+            target.block_steps, target.unrolls = 1, True
         self.plan = choose_mode(scalarise(program, adjoint), target)
 
         sizes = {index: math.prod(program.full_shape(index)) for index, slot in enumerate(program.slots) if slot}

@@ -87,9 +87,9 @@ def write_kernel(plan: Plan, target: Target, layout: Layout, source: Source) -> 
         fixed = [deposit for deposit in plan.deposits() if deposit.position.is_constant()]
         job = Job(
             key=wide_word(4),
-            steps=word(2),
+            steps=word(2) if layout.capacity > 1 else whole(1),
             first_path=wide_word(entry) + skipped.to(U64),
-            capacity=max(layout.capacity, target.block_steps),
+            capacity=layout.capacity,
             scratch=scratch,
             totals=Totals(scratch, number, layout.sums, layout.sums_size, fixed),
             source=source,
@@ -97,7 +97,7 @@ def write_kernel(plan: Plan, target: Target, layout: Layout, source: Source) -> 
         )
         count = minimum(in_section - skipped, share)
         with code.when(count > 0):
-            (_run_all if plan.forward.settled is None else _run_pooled)(plan, job, count)
+            (_run_pooled if plan.forward.settled and layout.capacity > 1 else _run_all)(plan, job, count)
             job.totals.fold()
     return scratch.size
 

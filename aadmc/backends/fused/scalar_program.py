@@ -101,7 +101,7 @@ def scalarise(program: PathProgram, adjoint: bool) -> ScalarProgram:
     tangents = [_symbols(program.state[at].shape, program.state[at].dtype) for at in floats]
     noise, start_noise, no_noise = (
         Noise(*(_symbols((count,), program.dtype) for count in factors))
-        for factors in (program.factors, Factors(1, 1), Factors())
+        for factors in (program.factors, Factors(uniforms=1), Factors())
     )
     moving = program.differentiable() if adjoint else []
 

@@ -53,7 +53,11 @@ class Walker:
         self.code = target.code
         self.blocks = (job.steps + (target.block_steps - 1)) / target.block_steps
         self._noise = [
-            (kind, names, Stack(job.scratch, [job.source.dtype], len(names) * target.block_steps, target.unrolls))
+            (
+                kind,
+                names,
+                Stack(job.scratch, [job.source.dtype], len(names) * target.block_steps + GROUP, target.unrolls),
+            )
             for kind, names in (("normals", program.normals), ("uniforms", program.uniforms))
             if names
         ]
@@ -88,7 +92,7 @@ class Walker:
         length = self.target.block_steps
         remaining = minimum(self.job.steps - block * length, length)
         for kind, names, buffer in self._noise:
-            groups = len(names) * length // GROUP
+            groups = -(-len(names) * length // GROUP)
             for group in self.repeat(groups, (remaining * len(names) + (GROUP - 1)) / GROUP):
                 for at, value in enumerate(self._draw(kind, offset, block * groups + group)):
                     buffer.put(group * GROUP + at, [value])
@@ -100,12 +104,23 @@ class Walker:
             }
             for number, phase in enumerate(self.program.phases):
                 with self.guarded(phase.guard, step):
-                    changed = [name for name, value in phase.values.items() if value is not name]
                     residuals = tape.residuals[number] if tape else []
-                    values = self.evaluate([*map(phase.values.get, changed), *residuals], read(state) | noise, step)  # type: ignore[list-item]
-                    self.code.assign([state[name] for name in changed], values[: len(changed)])
+                    values = self.evaluate([*phase.values.values(), *residuals], (old := read(state)) | noise, step)
+                    self._update(state, old, dict(zip(phase.values, values, strict=False)))
                     if tape:
-                        tape.stacks[number].put(within if self.target.replays else step, values[len(changed) :])
+                        tape.stacks[number].put(within if self.target.replays else step, values[len(phase.values) :])
+
+    def _update(self, state: State, old: Values, new: Values) -> None:
+        """Assign the state. What changes only on a path's own date waits behind a test for any such lane."""
+        rare: dict[Node, list[Node]] = {}
+        for name, value in new.items():
+            if value.op == "select" and value.args[2] is old[name] and _picks_one_step(value.args[0]):
+                rare.setdefault(value.args[0], []).append(name)
+            elif value is not old[name]:
+                state[name].set(value)
+        for condition, names in rare.items():
+            with self.code.when(self.target.count(condition) > 0), self.code.region():
+                self.code.assign([state[name] for name in names], [new[name] for name in names])
 
     def repeat(self, count: int, needed: Node) -> Iterator[Node]:
         """A loop of `count` turns written out, or a rolled one of only the `needed` turns."""
@@ -129,6 +144,10 @@ class Walker:
         symbols, results = _draws(self.job.source, kind)
         path = self.job.first_path + offset.to(U64)
         return rewrite(results, dict(zip(symbols, (self.job.key, path, *group), strict=True)))
+
+
+def _picks_one_step(condition: Node) -> bool:
+    return condition.op == "eq" and condition.args[0].dtype.kind == "i" and sum(a.varying for a in condition.args) == 1
 
 
 def read(state: State) -> dict[Node, Node]:

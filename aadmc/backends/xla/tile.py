@@ -44,17 +44,19 @@ class Tile:
         source, length, paths = self.style.source, self.style.block_steps, len(self.path)
         kinds: list[Array] = []
         for draw, count in zip((source.normals, source.uniforms), self.program.factors, strict=True):
-            groups = length * count // GROUP
+            groups = -(-length * count // GROUP)
             numbers = (block * groups).astype(np.int32) + jnp.arange(groups, dtype=np.int32)
             if not count:
                 kinds.append(jnp.zeros((length, 0, paths), self.program.dtype))
             elif self.style.on_cpu:
                 draws = _in_one_loop(draw(self.keys, *jnp.broadcast_arrays(self.path, numbers[:, None])))
-                kinds.append(jnp.stack(draws, axis=1).reshape(length, count, paths))
+                kinds.append(
+                    jnp.stack(draws, axis=1).reshape(-1, paths)[: length * count].reshape(length, count, paths)
+                )
             else:
                 # Kept apart, step by step, a GPU fuses the draws with the steps that use them.
                 draws = [each for number in numbers for each in jax.jit(draw)(self.keys, self.path, number)]
-                kinds.append([jnp.stack(draws[at : at + count]) for at in range(0, len(draws), count)])
+                kinds.append([jnp.stack(draws[at : at + count]) for at in range(0, length * count, count)])
         return Noise(*kinds)
 
     def advance(self, data: Data, state: list[Array], noise: Noise, block: Array) -> list[Array]:
@@ -82,7 +84,8 @@ class Tile:
         return state
 
     def start(self, data: Data) -> list[Array]:
-        noise = Noise(*(draw[None] for draw in self.style.source.start(self.keys, self.path)))
+        uniform = self.style.source.start(self.keys, self.path)[None]
+        noise = Noise(uniform[:0], uniform)
         return self._each_path(self.program.start, self._row(data, np.int32(0)), [], noise, np.int32(0))
 
     def finish(self, data: Data, state: list[Array]) -> list[Array]:
