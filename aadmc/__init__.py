@@ -1,12 +1,62 @@
 """Monte Carlo prices and Greeks by adjoint differentiation, on CPU and GPU."""
 
-from aadmc.core.rules import InputError
+from aadmc.core.inputs import field
+from aadmc.core.protocol import Factors, Grid, Move, Noise, Now, PerStep
+from aadmc.core.rules import InputError, Number
 from aadmc.engines.analytic import Analytic
 from aadmc.engines.monte_carlo import MonteCarlo
 from aadmc.engines.risk import Risk
+from aadmc.market.curves import ZeroCurve, accrual
+from aadmc.market.dividends import CashDividends
+from aadmc.market.vols import VolCurve
 from aadmc.models.black_scholes import BlackScholes
-from aadmc.products.barrier import Barrier
+from aadmc.models.heston import Heston
+from aadmc.models.local_vol import LocalVol
+from aadmc.models.model import Model
+from aadmc.products.asian import Asian
+from aadmc.products.autocallable import Autocallable
+from aadmc.products.barrier import Barrier, DoubleBarrier
+from aadmc.products.basket import Basket
+from aadmc.products.cliquet import Cliquet
 from aadmc.products.digital import Digital
 from aadmc.products.european import European
+from aadmc.products.lookback import Lookback
+from aadmc.products.payoff.conditions import above, below
+from aadmc.products.payoff.payoff import Payoff
+from aadmc.products.touch import Touch
 
-__all__ = ["Analytic", "Barrier", "BlackScholes", "Digital", "European", "InputError", "MonteCarlo", "Risk"]
+__all__ = [
+    "Analytic",
+    "Asian",
+    "Autocallable",
+    "Barrier",
+    "Basket",
+    "BlackScholes",
+    "CashDividends",
+    "Cliquet",
+    "Digital",
+    "DoubleBarrier",
+    "European",
+    "Factors",
+    "Grid",
+    "Heston",
+    "InputError",
+    "LocalVol",
+    "Lookback",
+    "Model",
+    "MonteCarlo",
+    "Move",
+    "Noise",
+    "Now",
+    "Number",
+    "Payoff",
+    "PerStep",
+    "Risk",
+    "Touch",
+    "VolCurve",
+    "ZeroCurve",
+    "above",
+    "accrual",
+    "below",
+    "field",
+]

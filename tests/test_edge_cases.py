@@ -68,7 +68,7 @@ def test_a_discrete_barrier_at_maturity(spot, price):
 
 def test_a_value_carried_by_rare_paths_is_refused():
     wild = MARKET.replace(vol=3)
-    with pytest.raises(am.InputError, match=r"vol 3, maturity 10.*put-call parity"):
+    with pytest.raises(am.InputError, match=r"maturity 10 is 90.0.*put-call parity"):
         MC.price(CALL.replace(maturity=10), wild)
     assert MC.price(am.European("put", 100, 10), wild) == pytest.approx(100 * math.exp(-0.5), rel=1e-3)
 

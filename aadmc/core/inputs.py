@@ -1,6 +1,7 @@
 """The base of every model, product and curve: an immutable, checked pytree."""
 
 import dataclasses
+import inspect
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -80,5 +81,5 @@ class Inputs:
         return hash(self._layout)
 
     def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in self.rules)
+        fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in inspect.signature(type(self)).parameters)
         return f"{type(self).__name__}({fields})"

@@ -1,7 +1,7 @@
 """Traces elementwise functions, and replays them in a form that differentiates cheaply."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import jax
@@ -10,15 +10,6 @@ from jax import lax
 from jax.extend.core import Literal
 
 from aadmc.core.types import Array
-
-
-def inner_jaxpr(equation: Any) -> Any:
-    """The function that a plain call runs, or None if the equation is no such call."""
-    return equation.params["jaxpr"] if equation.primitive.name == "jit" else None
-
-
-def literal_value(literal: Any) -> Array:
-    return np.asarray(literal.val, literal.aval.dtype)
 
 
 def live_equations(jaxpr: Any) -> tuple[list[Any], set[Any]]:
@@ -37,19 +28,23 @@ def interpret(
     arguments: Sequence[Any],
     apply: Callable[[Any, list[Any]], Sequence[Any]],
     constant: Callable[[Array], Any] = lambda value: value,
+    opaque: Container[str] = (),
 ) -> list[Any]:
-    """Run a closed jaxpr, with calls inlined and `apply(equation, operands)` doing the rest."""
+    """Run a closed jaxpr, with calls inlined unless `opaque` names them, and `apply` doing the rest."""
     jaxpr = closed.jaxpr
     known = dict(zip(jaxpr.constvars, map(constant, closed.consts), strict=True))
     known.update(zip(jaxpr.invars, arguments, strict=True))
 
     def read(var: Any) -> Any:
-        return constant(literal_value(var)) if isinstance(var, Literal) else known[var]
+        dtype = var.aval.dtype
+        return constant(np.asarray(var.val, dtype)) if isinstance(var, Literal) else known[var]
 
     for equation in live_equations(jaxpr)[0]:
         operands = [read(var) for var in equation.invars]
-        inner = inner_jaxpr(equation)
-        results = apply(equation, operands) if inner is None else interpret(inner, operands, apply, constant)
+        if equation.primitive.name == "jit" and equation.params["name"] not in opaque:
+            results: Sequence[Any] = interpret(equation.params["jaxpr"], operands, apply, constant, opaque)
+        else:
+            results = apply(equation, operands)
         known.update(zip(equation.outvars, results, strict=True))
     return [read(var) for var in jaxpr.outvars]
 
@@ -64,7 +59,7 @@ def replay(closed: Any, arguments: Sequence[Array]) -> list[Array]:
 
 
 def _apply(equation: Any, operands: list[Array]) -> Sequence[Array]:
-    primitive, name = equation.primitive, equation.primitive.name
+    name = equation.primitive.name
     if name in ("min", "max"):
         # A NaN in the first operand survives, so the first must not be the constant.
         first, second = operands[::-1] if isinstance(operands[0], np.ndarray) else operands
@@ -72,6 +67,12 @@ def _apply(equation: Any, operands: list[Array]) -> Sequence[Array]:
         return [_extreme(name, _stretch(first, shape), _stretch(second, shape))]
     if name in ("reduce_min", "reduce_max") and operands[0].ndim == 1 and equation.params["axes"]:
         return [functools.reduce(functools.partial(_extreme, name[-3:]), jax.numpy.unstack(operands[0]))]
+    return bind(equation, operands)
+
+
+def bind(equation: Any, operands: list[Array]) -> Sequence[Array]:
+    """The equation's results for other operands."""
+    primitive = equation.primitive
     results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
     return results if primitive.multiple_results else [results]
 

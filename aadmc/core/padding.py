@@ -6,14 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from aadmc.core.inputs import Inputs
-from aadmc.core.rules import Number
+from aadmc.core.rules import Flag, Number
 from aadmc.core.types import Array
 
 
 class Padded(NamedTuple):
-    """What a schedule or history field holds by the time `prepare` reads it."""
+    """What a schedule, a history or a flag holds by the time `prepare` reads it."""
 
-    #: Zeros follow the live entries. None for a schedule that is only a count.
+    #: Zeros follow the live entries. None for a schedule that is only a count, and for a flag, which counts 0 or 1.
     values: Array | None
     count: Array
 
@@ -36,7 +36,7 @@ def pad(inputs: Any) -> Any:
         value = getattr(inputs, name)
         if isinstance(value, Inputs):
             changes[name] = pad(value)
-        elif isinstance(rule, Number) and rule.padded:
+        elif isinstance(rule, Flag) or (isinstance(rule, Number) and rule.padded):
             if isinstance(value, int):
                 changes[name] = Padded(None, float(value))
             elif isinstance(value, np.ndarray):

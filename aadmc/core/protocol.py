@@ -24,10 +24,13 @@ class Noise(NamedTuple):
 
 
 class Event(NamedTuple):
-    """Runs `handler` on each date of `schedule`, or after every step if that is "continuous"."""
+    """Runs `handler` on each date of `schedule`, or after every step if that is "continuous".
+
+    A model's event with no handler only makes steps end on its dates.
+    """
 
     schedule: Any
-    handler: Callable[..., PyTree]
+    handler: Callable[..., PyTree] | None
 
 
 class Dates(NamedTuple):
@@ -82,12 +85,20 @@ class PerStep(NamedTuple):
     table: Array
 
 
+class OftenZero(NamedTuple):
+    """Marks a number that is often exactly 0. A fused kernel then has a second version, simplified for that."""
+
+    value: Array
+
+
 class Move(NamedTuple):
     """What a model's step returns."""
 
     state: PyTree
     #: The variance of each log-return over the step, for continuous monitoring.
     variance: Array
+    #: The log of the probability of any discrete choice in the step, if the model has `has_likelihood`.
+    log_likelihood: Array = None
 
 
 class Now(NamedTuple):
@@ -97,7 +108,7 @@ class Now(NamedTuple):
     log_return: Array
     initial_spot: Array
     time: Array
-    #: The value today of one unit paid now.
+    #: The value today of one unit paid now or, at maturity, on the payment date.
     discount: Array
     #: This date's position in its schedule, from 0.
     index: Array = None
@@ -109,3 +120,8 @@ class Now(NamedTuple):
     @property
     def spot(self) -> Array:
         return self.initial_spot * jnp.exp(self.log_return)
+
+    @property
+    def log_spot(self) -> Array:
+        """Cheaper than `spot`, since models work in logs."""
+        return jnp.log(self.initial_spot) + self.log_return

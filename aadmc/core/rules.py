@@ -1,12 +1,14 @@
 """What each kind of field accepts, and the error that it gives otherwise."""
 
 import difflib
+import inspect
 import math
 import numbers
 import reprlib
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -53,8 +55,13 @@ class Number(Rule):
     #: The size to bump relative to, where the value itself is near zero.
     typical: float = 1.0
     hint: str = ""
-    #: Classes that may stand in place of the numbers, such as a curve for a rate.
+    #: Classes that may stand in place of a number, such as a curve for a rate. A list may mix the two.
     alternatives: tuple[type, ...] = ()
+    #: The most numbers that the field may hold.
+    most: int = 1_000_000
+
+    def but(self, **changes: Any) -> Self:
+        return replace(self, **changes)
 
     def is_structure(self, value: Any) -> bool:
         return value is None
@@ -62,6 +69,9 @@ class Number(Rule):
     def coerce(self, name: str, value: Any) -> Any:
         if (value is None and self.optional) or isinstance(value, self.alternatives):
             return value
+        mixable = 1 in self.ndims and isinstance(value, list | tuple)
+        if mixable and any(isinstance(each, self.alternatives) for each in value):
+            return tuple(self.but(ndims=(0,)).coerce(f"{name}[{at}]", each) for at, each in enumerate(value))
         array = self._to_array(name, value)
         if is_traced(array):
             return array
@@ -83,6 +93,8 @@ class Number(Rule):
             raise refuse(name, value, expected + ladder)
         if array.size == 0 and not self.padded:
             raise refuse(name, value, "it must not be empty")
+        if array.size > self.most:
+            raise refuse(name, value, f"it must hold at most {self.most:,} numbers")
         if is_traced(array):
             return array if jnp.issubdtype(array.dtype, jnp.floating) else array.astype(float)
         return array.astype(np.float64)
@@ -90,7 +102,7 @@ class Number(Rule):
     def _check_values(self, name: str, array: Array) -> None:
         hint = f" ({self.hint})" if self.hint else ""
         for bad, fix in (
-            (~np.isfinite(array), "it must be a finite number"),
+            (~np.isfinite(array), "it must be a finite number" + hint * self.positive),
             ((array <= 0) & self.positive, "it must be above 0"),
             (array < self.low, f"it must be at least {self.low:g}{hint}"),
             (array > self.high, f"it must be at most {self.high:g}{hint}"),
@@ -98,10 +110,10 @@ class Number(Rule):
             if bad.any():
                 where = tuple(np.argwhere(bad)[0].tolist())
                 raise refuse(name + (str(list(where)) if where else ""), array[where], fix)
-        if self.increasing and array.ndim and (np.diff(array) <= 0).any():
-            at = int(np.argmax(np.diff(array) <= 0))
-            fix = f"it must be above the entry before it, {array[at]:g}: sort the list and drop repeats"
-            raise refuse(f"{name}[{at + 1}]", array[at + 1], fix)
+        if self.increasing and array.ndim:
+            for *row, at in np.argwhere(np.diff(array) <= 0).tolist():
+                fix = f"it must be above the entry before it, {array[*row, at]:g}: sort the list and drop repeats"
+                raise refuse(f"{name}{[*row, at + 1]}", array[*row, at + 1], fix)
 
 
 @dataclass(frozen=True)
@@ -137,16 +149,51 @@ class Schedule(Number):
 
 @dataclass(frozen=True)
 class Choice(Rule):
-    """One of a few words, in any letter case."""
+    """One of a few words, in any letter case, or True or False."""
 
-    options: tuple[str, ...]
+    options: tuple[Any, ...]
 
-    def coerce(self, name: str, value: Any) -> str:
-        word = value.strip().lower() if isinstance(value, str) else ""
-        if word in self.options:
-            return word
-        guess = "".join(f"; did you mean {near!r}?" for near in difflib.get_close_matches(word, self.options, 1))
+    def coerce(self, name: str, value: Any) -> Any:
+        word = value.strip().lower() if isinstance(value, str) else value
+        if isinstance(word, str | bool | np.bool_) and word in self.options:
+            return self.options[self.options.index(word)]
+        nearest = difflib.get_close_matches(str(word), list(map(str, self.options)), 1)
+        guess = "".join(f"; did you mean {near!r}?" for near in nearest if near in self.options)
         raise refuse(name, value, f"it must be one of {', '.join(map(repr, self.options))}{guess}")
+
+
+@dataclass(frozen=True)
+class Function(Rule):
+    """A function with the given parameters, or None."""
+
+    parameters: str
+
+    def coerce(self, name: str, value: Any) -> Any:
+        try:
+            if value is not None:
+                inspect.signature(value).bind(*self.parameters.split(","))
+        except TypeError:
+            raise refuse(name, value, f"it must be a function of ({self.parameters})") from None
+        return value
+
+
+class Numbers(Rule):
+    """Dicts and tuples of finite numbers and arrays. A list is an array."""
+
+    def is_structure(self, value: Any) -> bool:
+        return False
+
+    def coerce(self, name: str, value: Any) -> Any:
+        rule = Number(ndims=(0, 1, 2, 3), typical=0.01, hint="write a flag as 0.0 or 1.0")
+
+        def coerce_leaf(path: Any, leaf: Any) -> Any:
+            return rule.coerce(name + jax.tree_util.keystr(path), leaf)
+
+        return jax.tree.map_with_path(coerce_leaf, value, is_leaf=lambda node: isinstance(node, list))
+
+
+class Flag(Choice):
+    """True or False, which an engine passes as data, so that a change does not recompile."""
 
 
 def whole_number(name: str, value: Any, low: int, high: int, form: str = "a whole number") -> int:
@@ -167,3 +214,5 @@ TIME = Number(low=0.0, high=MAX_YEARS, typical=0.01, hint="times are year fracti
 VOL = Number(low=0.0, high=10.0, typical=0.01, hint="write 20% as 0.2")
 RATE = Number(low=-2.0, high=2.0, typical=0.1, hint="write 5% as 0.05")
 KIND = Choice(("call", "put"))
+FLAG = Flag((True, False))
+HISTORY = LEVEL.but(ndims=(1,), padded=True, most=MAX_DATES, hint="no past fixing may be missing")

@@ -12,9 +12,9 @@ from aadmc.core.types import Array
 
 
 class Bump(NamedTuple):
-    """Moves the numbers at `positions` together, up by `up` and down by `down`."""
+    """Moves one number up by `up` and down by `down`."""
 
-    positions: tuple[int, ...]
+    position: int
     up: float
     down: float
 
@@ -23,11 +23,14 @@ def _fields(name: str, node: Any, rule: Number) -> Iterator[tuple[str, Array, Nu
     """Every leaf in order, with its dotted name and the rule of the field that holds it."""
     if isinstance(node, Inputs):
         for field, inner in node.rules.items():
-            if isinstance(inner, Number) and field in node.leaf_fields:
-                yield from _fields(f"{name}.{field}", getattr(node, field), inner)
-    else:
-        for path, leaf in jax.tree.leaves_with_path(node):
-            yield name + "".join(f".{jax.tree_util.keystr((key,), simple=True)}" for key in path), leaf, rule
+            if field in node.leaf_fields:
+                yield from _fields(
+                    f"{name}.{field}", getattr(node, field), inner if isinstance(inner, Number) else REAL
+                )
+        return
+    for path, leaf in jax.tree.leaves_with_path(node, is_leaf=lambda child: isinstance(child, Inputs)):
+        inner_name = name + "".join(f".{jax.tree_util.keystr((key,), simple=True)}" for key in path)
+        yield from _fields(inner_name, leaf, rule) if isinstance(leaf, Inputs) else [(inner_name, leaf, rule)]
 
 
 def plan_bumps(product: Inputs, model: Inputs, size: float, only: Sequence[str] | str | None) -> list[Bump]:
@@ -42,10 +45,10 @@ def plan_bumps(product: Inputs, model: Inputs, size: float, only: Sequence[str] 
         values = np.asarray(leaf, float)
         if wanted is None or any(_matches(name, each) for each in wanted):
             steps = size * np.maximum(np.abs(values), rule.typical)
-            if rule.increasing and values.size > 1:
+            if rule.increasing and values.ndim and values.shape[-1] > 1:
                 steps = np.minimum(steps, np.diff(values).min() / 16)
             for at, (value, step) in enumerate(zip(values.flat, steps.flat, strict=True)):
-                bumps.append(Bump((start + at,), step * (value + step <= rule.high), step * (value - step >= rule.low)))
+                bumps.append(Bump(start + at, step * (value + step <= rule.high), step * (value - step >= rule.low)))
         start += values.size
     return bumps
 
@@ -60,7 +63,7 @@ def differences(values: Array, bumps: Iterable[Bump], revalue: Callable[[Array],
     table = np.full((len(base), 1 + len(values)), np.nan)
     table[:, 0] = base
     for bump in bumps:
-        direction = np.isin(np.arange(len(values)), bump.positions)
+        direction = np.arange(len(values)) == bump.position
         up, down = (revalue(values + step * direction) if step else base for step in (bump.up, -bump.down))
-        table[:, 1 + np.array(bump.positions)] = ((up - down) / (bump.up + bump.down))[:, None]
+        table[:, 1 + bump.position] = (up - down) / (bump.up + bump.down)
     return table

@@ -139,7 +139,8 @@ def _finite(result: Array) -> Array:
     numbers = _readable(result)
     if isinstance(numbers, np.ndarray) and not math.isfinite(numbers.sum() if numbers.ndim else numbers):
         raise FloatingPointError(
-            "The price or a Greek is not finite. Check the inputs, and a payoff or model of your own for a "
-            'division by zero or the root or logarithm of zero. If a number may overflow, use dtype="float64"'
+            "The price or a Greek is not finite. In a payoff or model of your own, look for a division by zero, the "
+            "root or logarithm of zero, or a condition on a quantity that can rest exactly on its level (test the "
+            'spot itself, or move the level). If a number may overflow, use dtype="float64"'
         )
     return result

@@ -120,7 +120,7 @@ class _Paths(Valuation):
         return np.asarray(self._simulate(values, adjoint=False)[0])[:, 0]
 
     def section_sizes(self) -> Array:
-        return section_sizes(self.engine.paths, section_count(self.engine.paths))
+        return section_sizes(self.engine.paths, self._waves(adjoint=False).simulation.signature.sections)
 
     def run(self, adjoint: bool) -> Run:
         return self._waves(adjoint).run
@@ -163,7 +163,7 @@ class _Waves(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def _plan_waves(engine: MonteCarlo, packing: Packing, shape: Outline, steps: int, device: Any, adjoint: bool) -> _Waves:
-    paths, seed, sections = engine.paths, engine.seed, section_count(engine.paths)
+    paths, seed, sections = engine.paths, engine.seed, section_count(engine.paths, packing.padded.size)
     requested = engine.steps_per_year is not None
     signature = Signature(packing.padded, shape, engine.dtype, engine.backend, device, sections, requested, adjoint)
     simulation = simulation_for(signature)
@@ -186,13 +186,12 @@ def _check_tails(product: Product, model: Model, paths: int) -> None:
     """Refuse a run whose value lies in paths too rare to be drawn: its error bar would be far too small."""
     if not product.grows_with_spot():
         return
-    vol = max(np.asarray(model.typical_vol(product.maturity)).flat)
-    variance = vol**2 * product.maturity
+    variance = model.tail_variance(product.maturity)
     if variance > max(0.6 * math.log(paths), 3.0):
-        needed = math.exp(min(variance / 0.6, 700))
+        more = f"at least {math.exp(variance / 0.6):.1e} paths, " if variance < 0.6 * math.log(MAX_PATHS) else ""
         raise refuse(
-            f"vol**2 * maturity (vol {vol:g}, maturity {product.maturity:g})",
-            round(variance, 2),
+            f"The variance of log-spot under this {type(model).__name__} at maturity {product.maturity:g}",
+            round(float(variance), 2) if variance < math.inf else "explosive in the upper tail",
             f"then rare paths carry this payoff's value, and {paths:,} paths would give a wrong price with a small "
-            f"error bar: use at least {needed:.1e} paths, Analytic(), or the put and put-call parity",
+            f"error bar: use {more}Analytic(), or the put and put-call parity",
         )

@@ -52,7 +52,7 @@ _UNOPTIMISED = {"xla_backend_optimization_level": 0}
 @functools.cache
 def _quick_options() -> dict[str, Any]:
     """XLA's older CPU code generator takes half the time over small arrays, in the versions that have it."""
-    options = {"xla_cpu_use_fusion_emitters": False}
+    options: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
     try:
         jax.jit(lambda: 0.0).lower().compile(options)
     except jax.errors.JaxRuntimeError:

@@ -12,8 +12,9 @@ from aadmc.core.types import Array
 from aadmc.engines.figures import summarise
 from aadmc.engines.packing import Form
 from aadmc.engines.platform import jit_quickly
-from aadmc.program.assembly import PathData, assemble, prepare, slot_arrays
-from aadmc.program.sections import section_sizes, slice_of_sections
+from aadmc.program.assembly import PathData, assemble, prepare, slot_arrays, slot_numbers
+from aadmc.program.path_program import Sums, Work
+from aadmc.program.sections import PILOT_PATHS, pilot, section_sizes, slice_of_sections
 from aadmc.program.timeline import Outline, step_density, timeline
 
 
@@ -58,6 +59,9 @@ class Simulation:
             jax.ShapeDtypeStruct(s, np.float64) for s in signature.padded.shapes
         )
         self.program = assemble(product, model, data, signature.outline, signature.dtype)
+        if signature.adjoint:
+            product.check_derivatives(data.terms, data.spot)
+        self._baseline = slot_numbers(data).baseline if signature.adjoint and model.has_likelihood else None
         self.backend, self.fallback = choose_backend(
             signature.backend, self.program, signature.device, signature.sections, signature.adjoint
         )
@@ -84,6 +88,20 @@ class Simulation:
         pairs = zip(self.program.slots, slot_arrays(data), strict=True)
         return [slot and array.astype(slot.dtype) for slot, array in pairs], steps
 
+    def _run(self, data: list[Array], work: Work, tile: int) -> Sums:
+        slot = self._baseline
+        if slot is None:
+            return self.backend.run(data, work, tile)
+
+        def run(last: Sums, work: Work) -> tuple[Sums, None]:
+            baseline = (last.outputs[:, 0].sum() / PILOT_PATHS).astype(data[slot].dtype)
+            return self.backend.run([*data[:slot], baseline, *data[slot + 1 :]], work, tile), None
+
+        # A small run on other paths comes first, to find the baseline. As a loop, the two share their code.
+        nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: self.backend.run(data, work, tile)))
+        both = jax.tree.map(lambda *pair: jnp.stack(pair), pilot(work), work)
+        return jax.lax.scan(run, nothing, both, unroll=self.backend.name == "fused")[0]
+
     def _wave(self, request: Array, sums: Array, tile: int) -> tuple[Array, Array]:
         signature, size = self.signature, self.signature.padded.size
         values, anchor, settings = request[:size], request[size : 2 * size], Settings(*request[2 * size :])
@@ -91,7 +109,7 @@ class Simulation:
         data, steps = self.slot_data(values, anchor, settings.paths, settings.steps_per_year)
         low, high, paths, _, done, length = (number.astype(np.int64) for number in settings)
         work = slice_of_sections((high << 32 | low).astype(np.uint64), steps, paths, signature.sections, done, length)
-        outputs, adjoints = self.backend.run(data, work, tile)
+        outputs, adjoints = self._run(data, work, tile)
         if not signature.adjoint:
             sums += outputs[:, :1]
             return sums, (sums.sum() / settings.paths).astype(signature.dtype)

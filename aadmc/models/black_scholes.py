@@ -1,55 +1,71 @@
 """Lognormal spots."""
 
-from typing import NamedTuple
+from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 
 from aadmc.core.inputs import field
-from aadmc.core.protocol import Factors, Grid, Move, Noise, PerStep
-from aadmc.core.rules import LEVEL, RATE, VOL
-from aadmc.core.types import Array, PyTree
-from aadmc.market.curves import accrual
-from aadmc.models.model import Model
+from aadmc.core.protocol import Grid, Move, Noise, PerStep
+from aadmc.core.rules import VOL
+from aadmc.core.types import Array
+from aadmc.market.correlation import CORRELATION
+from aadmc.market.pillars import Pillars
+from aadmc.market.vols import VolCurve, implied_vol, step_deviation
+from aadmc.models.equity import CURVE, CURVES, SPOTS, Coefficients, Correlated, Spots
 
 
-class _Coefficients(NamedTuple):
-    drift: PyTree
-    deviation: PyTree
-
-
-class BlackScholes(Model):
+class BlackScholes(Correlated):
     """dS/S = (rate - dividend_yield) dt + vol dW. A step of any length is exact.
 
-    >>> BlackScholes(spot=100, vol=0.2, rate=0.05).vol
-    0.2
+    A list of spots gives several assets, which need a `correlation`. Then `vol` and `dividend_yield` are
+    one for all, or a list. A rate or yield may be a `ZeroCurve`, and a vol may be a `VolCurve`.
+
+    >>> BlackScholes(spot=[100, 50], vol=[0.2, 0.3], rate=0.05, correlation=0.5).vol
+    array([0.2, 0.3])
     """
 
-    spot: Array = field(LEVEL)
-    vol: Array = field(VOL)
-    rate: Array = field(RATE)
-    dividend_yield: Array = field(RATE, default=0.0)
+    spot: Array = field(SPOTS)
+    vol: Any = field(VOL.but(ndims=(0, 1), alternatives=(VolCurve,)))
+    rate: Any = field(CURVE)
+    dividend_yield: Any = field(CURVES, default=0.0)
+    correlation: Array = field(CORRELATION, default=None)
 
-    def factors(self) -> Factors:
-        return Factors(normals=1)
+    def check(self) -> None:
+        super().check()
+        self.check_each_asset("vol")
 
     def typical_vol(self, horizon: Array) -> Array:
-        return self.vol
+        return self.each_asset(self.vol, lambda vol: implied_vol(vol, horizon))
 
-    def prepare(self, grid: Grid) -> _Coefficients:
-        deviation = self.vol * grid.root_dt
-        drift = accrual(self.rate, grid) - accrual(self.dividend_yield, grid) - deviation**2 / 2
-        return _Coefficients(PerStep(drift), PerStep(deviation))
+    def tail_variance(self, horizon: float) -> float:
+        if isinstance(self.vol, float):
+            return self.vol**2 * horizon
+        vols = [np.interp(horizon, v.times, v.vols) if isinstance(v, VolCurve) else v for v in _listed(self.vol)]
+        return np.max(vols) ** 2 * horizon
 
-    def init(self, coefficients: _Coefficients) -> Array:
-        return jnp.zeros(())
+    def steps_per_year(self, maturity: Array, paths: Array, continuous: bool) -> Array | None:
+        # A bridge is exact only while drift and variance keep their ratio.
+        if continuous and any(
+            isinstance(each, Pillars) for each in _listed((self.vol, self.rate, self.dividend_yield))
+        ):
+            return paths**0.25 * (1 + 1 / (maturity + 0.01))
+        return None
 
-    def step(self, coefficients: _Coefficients, state: Array, noise: Noise) -> Move:
-        drift, deviation = coefficients
+    def prepare(self, grid: Grid) -> Coefficients:
+        deviation = self.each_asset(self.vol, lambda vol: step_deviation(vol, grid))
+        return self.with_dividends((PerStep(self.carry(grid) - deviation**2 / 2), PerStep(deviation), self.mixing()))
+
+    def step(self, coefficients: Coefficients, state: Spots, noise: Noise) -> Move:
+        drift, deviation, mixing = coefficients.own
         # The small terms meet first: added to the state one by one, float32 would round the drift away.
-        return Move(state + (drift + deviation * noise.normals[0]), deviation**2)
+        return Move(Spots(state.log_return + (drift + deviation * self.shocks(mixing, noise))), deviation**2)
 
-    def observe(self, coefficients: _Coefficients, state: Array) -> Array:
-        return state
+    def headline(self, gradient: Any) -> dict[str, Array]:
+        vegas = [each.vols.sum() if isinstance(each, VolCurve) else each for each in _listed(gradient.vol)]
+        return super().headline(gradient) | {"vega": jnp.stack(vegas) if isinstance(self.vol, tuple) else vegas[0]}
 
-    def headline(self, gradient: PyTree) -> dict[str, Array]:
-        return {**super().headline(gradient), "vega": gradient.vol}
+
+def _listed(fields: Any) -> list[Any]:
+    return jax.tree.leaves(fields, is_leaf=lambda node: isinstance(node, Pillars))

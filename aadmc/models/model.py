@@ -1,11 +1,14 @@
 """The protocol that every model follows, ours and yours alike."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
 
 from aadmc.core.inputs import Inputs
 from aadmc.core.protocol import Event, Factors, Grid, Move, Noise
 from aadmc.core.types import Array, PyTree
+from aadmc.market.curves import parallel
 
 
 class Model(Inputs, ABC):
@@ -14,6 +17,9 @@ class Model(Inputs, ABC):
     `prepare` is ordinary JAX, and runs once. `init`, `step` and `observe` are written for one path, and
     run for all paths at once. They take every number from the coefficients, never from `self`.
     """
+
+    #: Whether `step` makes a discrete choice, and returns its log-likelihood so that Greeks account for it.
+    has_likelihood: ClassVar[bool] = False
 
     if TYPE_CHECKING:
 
@@ -46,9 +52,20 @@ class Model(Inputs, ABC):
     def observe(self, coefficients: PyTree, state: PyTree) -> Array:
         """log(spot now / spot today), in the shape of `spot`."""
 
+    @abstractmethod
     def steps_per_year(self, maturity: Array, paths: Array, continuous: bool) -> Array | None:
-        """How finely to step for no visible bias, or None if a step of any length is exact."""
+        """How finely to step for no visible bias, or None if a step of any length is exact.
+
+        `continuous` says whether the product monitors continuously. Any number here may be a tracer.
+        """
+
+    def mixing(self) -> Array | None:
+        """A matrix that turns independent normals into ones correlated as the assets are. None for no correlation."""
         return None
+
+    def tail_variance(self, horizon: float) -> float:
+        """The largest variance of an asset's log-return, from plain numbers. It decides if a run is too short."""
+        return np.max(self.typical_vol(horizon)) ** 2 * horizon
 
     def events(self) -> tuple[Event, ...]:
         """Jumps on known dates. Each handler maps (coefficients, state, date index) to a new state."""
@@ -56,4 +73,4 @@ class Model(Inputs, ABC):
 
     def headline(self, gradient: "Model") -> dict[str, Array]:
         """The Greeks that a report leads with, as linear functions of the gradient in this model."""
-        return {"delta": gradient.spot, "rho": gradient.rate}
+        return {"delta": gradient.spot, "rho": parallel(gradient.rate)}

@@ -1,27 +1,48 @@
-"""Single-barrier options, in all eight forms."""
+"""Calls and puts with one barrier or two."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
+
+import jax.numpy as jnp
+import numpy as np
 
 from aadmc.core.inputs import field
-from aadmc.core.protocol import Event, Now
-from aadmc.core.rules import LEVEL, Choice, Schedule
-from aadmc.core.types import Array, PyTree
-from aadmc.products.monitoring import Continuously, OnDates, Watch, watch
+from aadmc.core.protocol import Now
+from aadmc.core.rules import LEVEL, Choice, refuse
+from aadmc.core.types import Array, is_traced
 from aadmc.products.option import Option, Vanilla
 from aadmc.products.product import Setting
+from aadmc.products.watched import MONITORING, SIDES, Outcomes, Watched
 
 
-class _Terms(NamedTuple):
-    vanilla: Vanilla
-    watch: Watch
-    rebate: Array
+class _KnockOption(Watched, Option):
+    """A knock-out pays `rebate` at the hit, and a knock-in that is never hit pays it with the option."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def knock(self) -> str: ...
+        @property
+        def rebate(self) -> Array: ...
+
+    def hit_settles(self) -> bool:
+        return self.knock.endswith("out")
+
+    def own_terms(self, setting: Setting) -> tuple[tuple[Vanilla, Array], Array | None]:
+        return (self.vanilla(), self.rebate), self.rebate if self.hit_settles() else None
+
+    def outcomes(self, terms: tuple[Vanilla, Array], now: Now) -> Outcomes:
+        payoff = now.discount * terms[0].on(now.spot)
+        return Outcomes(missed=payoff) if self.hit_settles() else Outcomes(payoff, now.discount * terms[1])
+
+    def grows_with_spot(self) -> bool:
+        return self.kind == "call" and not (self.hit_settles() and SIDES["up"] in self.sides())
 
 
-class Barrier(Option):
+class Barrier(_KnockOption):
     """A call or put that a touch of `barrier` cancels ("out") or brings to life ("in").
 
-    A knock-out pays `rebate` at the hit, and a knock-in that is never hit pays it at maturity. Today is
-    no monitoring date unless the schedule lists time 0 or is "continuous".
+    A knock-out pays `rebate` at the hit, and a knock-in that is never hit pays it at expiry. Today is no
+    monitoring date unless the schedule lists time 0 or is "continuous". `breached=True` records a past hit.
 
     >>> Barrier("call", 100, 1.0, barrier=95, knock="down-out", monitoring=365).rebate
     0.0
@@ -29,33 +50,41 @@ class Barrier(Option):
 
     barrier: Array = field(LEVEL)
     knock: str = field(Choice(("down-out", "down-in", "up-out", "up-in")))
-    monitoring: Any = field(Schedule(continuous=True))
+    monitoring: Any = field(MONITORING)
     rebate: Array = 0.0
 
-    @property
-    def _monitor(self) -> Any:
-        side = 1.0 if self.knock.startswith("down") else -1.0
-        return Continuously(side) if isinstance(self.monitoring, str) else OnDates(side)
+    def sides(self) -> tuple[float, ...]:
+        return (SIDES[self.knock.split("-")[0]],)
 
-    def prepare(self, setting: Setting) -> _Terms:
-        return _Terms(
-            self.vanilla(setting), watch(setting, self.monitoring, self._monitor.side, self.barrier), self.rebate
-        )
+    def barriers(self) -> tuple[Array, ...]:
+        return (self.barrier,)
 
-    def events(self) -> tuple[Event, ...]:
-        return (Event(self.monitoring, lambda terms, state, now: self._monitor.observe(terms.watch, state, now)),)
 
-    def init(self, terms: _Terms, uniform: Array) -> PyTree:
-        return self._monitor.init(terms.watch, uniform)
+class DoubleBarrier(_KnockOption):
+    """A `Barrier` that a touch of either `lower` or `upper` knocks "out" or "in".
 
-    def value(self, terms: _Terms, state: PyTree, now: Now) -> Array:
-        alive, payoff = self._monitor.alive(terms.watch, state), terms.vanilla.on(now.spot)
-        if self.knock.endswith("in"):
-            return (1.0 - alive) * payoff + alive * terms.rebate * terms.vanilla.discount
-        return alive * payoff + terms.rebate * self._monitor.paid_at_hit(terms.watch, state)
+    >>> DoubleBarrier("call", 100, 1.0, lower=80, upper=130, knock="out", monitoring="continuous").upper
+    130.0
+    """
 
-    def settled(self, terms: _Terms, state: PyTree) -> Array | None:
-        return self._monitor.dead(terms.watch, state) if self.knock.endswith("out") else None
+    lower: Array = field(LEVEL)
+    upper: Array = field(LEVEL)
+    knock: str = field(Choice(("out", "in")))
+    monitoring: Any = field(MONITORING)
+    rebate: Array = 0.0
 
-    def grows_with_spot(self) -> bool:
-        return self.kind == "call" and self.knock != "up-out"
+    def check(self) -> None:
+        super().check()
+        if not is_traced(self.lower, self.upper) and self.upper <= self.lower:
+            raise refuse("DoubleBarrier upper", self.upper, f"it must be above lower, {self.lower:g}")
+
+    def sides(self) -> tuple[float, ...]:
+        return SIDES["down"], SIDES["up"]
+
+    def barriers(self) -> tuple[Array, ...]:
+        return self.lower, self.upper
+
+    def largest_step_variance(self) -> Array | None:
+        if not isinstance(self.monitoring, str):
+            return None
+        return (jnp if is_traced(self) else np).log(self.upper / self.lower) ** 2 / 16

@@ -12,7 +12,7 @@ from aadmc.products.product import Setting
 class _Terms(NamedTuple):
     level: Array
     width: Array
-    present_payout: Array
+    payout: Array
 
 
 class Digital(Option):
@@ -25,11 +25,10 @@ class Digital(Option):
     payout: Array = 1.0
 
     def prepare(self, setting: Setting) -> _Terms:
-        present_payout = self.payout * self.vanilla(setting).discount
-        return _Terms(setting.log_level(self.strike), setting.width(self.maturity), present_payout)
+        return _Terms(setting.log_level(self.strike), setting.width(self.maturity), self.payout)
 
     def value(self, terms: _Terms, state: PyTree, now: Now) -> Array:
-        return terms.present_payout * smooth_step(self.sign * (now.log_return - terms.level), terms.width)
+        return now.discount * terms.payout * smooth_step(self.sign * (now.log_return - terms.level), terms.width)
 
     def grows_with_spot(self) -> bool:
         return False

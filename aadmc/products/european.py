@@ -9,12 +9,12 @@ from aadmc.products.product import Setting
 class European(Option):
     """Pays max(S - strike, 0) for a call, or max(strike - S, 0) for a put, at maturity.
 
-    >>> European("call", strike=100, maturity=1)
-    European(kind='call', strike=100.0, maturity=1.0)
+    >>> European("call", strike=100, maturity=1).strike
+    100.0
     """
 
     def prepare(self, setting: Setting) -> Vanilla:
-        return self.vanilla(setting)
+        return self.vanilla()
 
     def value(self, terms: Vanilla, state: PyTree, now: Now) -> Array:
-        return terms.on(now.spot)
+        return now.discount * terms.on(now.spot)

@@ -5,20 +5,24 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from aadmc.core.inputs import field
+from aadmc.core.protocol import Now
 from aadmc.core.rules import KIND, STRIKE, TIME
 from aadmc.core.types import Array
-from aadmc.products.product import Product, Setting
+from aadmc.products.product import Product
 
 
 class Vanilla(NamedTuple):
-    """A call or put payoff, discounted to today."""
+    """A call or put payoff."""
 
     sign: Array
     strike: Array
-    discount: Array
 
     def on(self, underlying: Array) -> Array:
-        return self.discount * jnp.maximum(self.sign * (underlying - self.strike), 0.0)
+        return jnp.maximum(self.sign * (underlying - self.strike), 0.0)
+
+    def on_or_against(self, level: Array, now: Now) -> Array:
+        """The payoff on `level` or, if the strike floats, on the spot with `level` as the strike."""
+        return self._replace(strike=level).on(now.spot) if self.strike is None else self.on(level)
 
 
 class Option(Product):
@@ -33,8 +37,8 @@ class Option(Product):
         """+1 for a call, -1 for a put."""
         return 1.0 if self.kind == "call" else -1.0
 
-    def vanilla(self, setting: Setting) -> Vanilla:
-        return Vanilla(self.sign, self.strike, setting.discount(self.maturity))
+    def vanilla(self) -> Vanilla:
+        return Vanilla(self.sign, self.strike)
 
     def grows_with_spot(self) -> bool:
-        return self.kind == "call"
+        return self.kind == "call" or self.strike is None

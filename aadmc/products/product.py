@@ -2,18 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from aadmc.core.guarded import root
-from aadmc.core.inputs import Inputs
+from aadmc.core.inputs import Inputs, field
 from aadmc.core.protocol import Dates, Event, Factors, Now
-from aadmc.core.rules import Schedule, refuse
+from aadmc.core.rules import TIME, Schedule, refuse
 from aadmc.core.smoothing import smoothing_width
 from aadmc.core.types import Array, PyTree, is_traced
-from aadmc.market.curves import discount
 
 
 class Setting(NamedTuple):
@@ -22,12 +21,21 @@ class Setting(NamedTuple):
     spot: Array
     rate: PyTree
     vol: Array
+    #: The model's `mixing`.
+    mixing: Array | None
     paths: Array
+    #: Whether the model jumps at the maturity itself. None if it never jumps.
+    jumps_at_maturity: Array | None
     #: Turns one of the product's own schedules into `Dates`.
     dates: Callable[[Any], Dates]
 
-    def discount(self, time: Array) -> Array:
-        return discount(self.rate, time)
+    def for_each_asset(self, name: str, values: Array) -> Array:
+        """`values`, checked to be one for all assets or one for each."""
+        if np.shape(values) not in ((), np.shape(self.spot)):
+            raise refuse(
+                f"The length of {name}", len(values), f"it must be the model's number of assets, {len(self.spot)}"
+            )
+        return values
 
     def log_level(self, level: Array) -> Array:
         """A level of the spot as a log-return. Zero gives one that no path reaches."""
@@ -45,10 +53,20 @@ class Product(Inputs, ABC):
     paths at once. They take every number from the terms, never from `self`.
     """
 
+    #: When what is due at maturity is paid. By default, at maturity.
+    payment: Array = field(TIME.but(optional=True), default=None, kw_only=True)
+
+    #: Whether the product sees an array with an entry for each asset, rather than one spot. None takes the model's.
+    many_assets: ClassVar[bool | None] = False
+
     if TYPE_CHECKING:
 
         @property
         def maturity(self) -> Array: ...
+
+    @property
+    def payment_time(self) -> Array:
+        return self.maturity if self.payment is None else self.payment
 
     @abstractmethod
     def prepare(self, setting: Setting) -> PyTree:
@@ -70,7 +88,7 @@ class Product(Inputs, ABC):
     def value(self, terms: PyTree, state: PyTree, now: Now) -> Array:
         """The value today of all that a path pays, given its state at maturity."""
 
-    def settled(self, terms: PyTree, state: PyTree) -> Array | None:
+    def is_settled(self, terms: PyTree, state: PyTree) -> Array | None:
         """Whether later steps can no longer change `value` or its derivatives; None if they always can."""
         return None
 
@@ -78,7 +96,17 @@ class Product(Inputs, ABC):
         """Whether the payoff is unbounded, so that rare high spots can carry its value."""
         return False
 
+    def largest_step_variance(self) -> Array | None:
+        """The most variance of log-spot that one step may have, or None if any will do."""
+        return None
+
+    def check_derivatives(self, terms: PyTree, spot: Array) -> None:
+        """Refuse if pathwise derivatives would be wrong. The arguments hold shapes in place of numbers."""
+
     def check(self) -> None:
+        if self.payment is not None and not is_traced(self.payment, self.maturity) and self.payment < self.maturity:
+            fix = f"it must not be before the maturity, {self.maturity:g}"
+            raise refuse(f"{type(self).__name__} payment", self.payment, fix)
         for name, rule in self.rules.items():
             times = getattr(self, name)
             if isinstance(rule, Schedule) and isinstance(times, np.ndarray) and not is_traced(self.maturity):

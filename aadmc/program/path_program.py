@@ -17,7 +17,9 @@ class Slot(NamedTuple):
 
     shape: tuple[int, ...]
     dtype: np.dtype
-    per_step: bool
+    per_step: bool = False
+    #: Whether it is worth simplifying the program for this number being 0.
+    often_zero: bool = False
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,15 @@ import numpy as np
 from aadmc.core.types import Array
 from aadmc.program.path_program import Work
 
+PILOT_PATHS = 256
 
-def section_count(paths: int) -> int:
-    """256 sections know a standard error to 4%. Small runs take 64, which keeps vector lanes full."""
-    return 256 if paths >= 2**15 else 64
+
+def section_count(paths: int, inputs: int) -> int:
+    """256 sections know a standard error to 4%, and 64 to 9%.
+
+    Small runs take 64 to keep vector lanes full, as do large gradients, which are pulled back for each.
+    """
+    return 256 if paths >= 2**15 and inputs <= 1000 else 64
 
 
 def section_sizes(paths: Array, sections: int) -> Array:
@@ -22,6 +27,13 @@ def slice_of_sections(key: Array, steps: Array, paths: Array, sections: int, don
     first = number * (paths // sections) + jnp.minimum(number, paths % sections) + done
     count = jnp.clip(section_sizes(paths, sections) - done, 0, length)
     return Work(key, steps, first.astype(np.uint64), count.astype(np.int32))
+
+
+def pilot(work: Work) -> Work:
+    """`PILOT_PATHS` paths that no run counts."""
+    number = np.arange(len(work.count))
+    count = np.where(number < PILOT_PATHS // 32, 32, 0).astype(np.int32)
+    return work._replace(first=(2**62 + 32 * number).astype(np.uint64), count=count)
 
 
 def mean_and_error(sums: Array, sizes: Array) -> Array:

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
+from aadmc.core.guarded import ratio
 from aadmc.core.padding import Padded, capacity_for
 from aadmc.core.protocol import Dates, Grid
 from aadmc.core.rules import MAX_DATES, refuse
@@ -15,9 +17,6 @@ from aadmc.products.product import Product
 
 # Dates of different schedules this close, relative to the maturity, are one date. Float32 must pass.
 _SAME_DATE = 1e-6
-# The most steps that a model adds between dates by default, and the room kept when that number is traced.
-_MOST_DEFAULT_STEPS = 4096
-_TRACED_STEPS = 1024
 
 
 class Outline(NamedTuple):
@@ -42,11 +41,17 @@ def _schedules(product: Product, model: Model) -> list[Any]:
 
 
 def step_density(product: Product, model: Model, paths: Array, requested: Array | None) -> Array | None:
-    """Steps a year: the user's, or else the model's own choice."""
-    if requested is not None:
-        return requested
-    continuous = any(isinstance(schedule, str) for schedule in _schedules(product, model))
-    return model.steps_per_year(product.maturity, paths, continuous)
+    """Steps a year: the user's or else the model's own choice, but no fewer than the product needs."""
+    density = requested
+    if requested is None:
+        continuous = any(isinstance(schedule, str) for schedule in _schedules(product, model))
+        density = model.steps_per_year(product.maturity, paths, continuous)
+    largest = product.largest_step_variance()
+    if largest is None:
+        return density
+    needed = model.typical_vol(product.maturity) ** 2 / largest
+    needed = needed if isinstance(needed, float) else needed.max()
+    return needed if density is None else (jnp if is_traced(needed, density) else np).maximum(needed, density)
 
 
 def outline(product: Product, model: Model, paths: int, requested: float | None) -> tuple[Outline, int]:
@@ -62,17 +67,18 @@ def outline(product: Product, model: Model, paths: int, requested: float | None)
     if density is None:
         capacity = capacity_for(steps, 512 if even else 64) if dated else 1
     else:
-        steps += _added_steps(density * product.maturity, requested)
+        steps += _added_steps(density * product.maturity, paths, requested)
         capacity = capacity_for(steps, 512)
     every_step = (isinstance(each, str) or (even and density is None and each == finest) for each in schedules)
     return Outline(even, capacity, tuple(every_step)), steps
 
 
-def _added_steps(wanted: Array, requested: float | None) -> int:
+def _added_steps(wanted: Array, paths: int, requested: float | None) -> int:
     if is_traced(wanted):
-        return _TRACED_STEPS
+        # The room must be fixed before the number is known. This covers the built-in models' hardest cases.
+        return min(max(1000, 2 * math.isqrt(paths)), MAX_DATES)
     if requested is None:
-        return min(math.ceil(wanted), _MOST_DEFAULT_STEPS)
+        return min(math.ceil(wanted), MAX_DATES)
     if wanted > MAX_DATES:
         raise refuse("MonteCarlo steps_per_year", requested, f"it must give at most {MAX_DATES:,} steps in all")
     return math.ceil(wanted)
@@ -118,12 +124,18 @@ def _even(capacity: int, inputs: Any, anchor: Any, density: Array | None) -> Tim
 
 def _candidates(capacity: int, inputs: Any) -> list[Padded]:
     """Every schedule's times, and last the maturity."""
-    maturity = inputs[0].maturity
-    lists = []
-    for schedule in _schedules(*inputs):
-        if isinstance(schedule, Padded):
-            spaced = jnp.arange(1, capacity + 1) * (maturity / jnp.maximum(schedule.count, 1))
-            lists.append(schedule._replace(values=spaced) if schedule.values is None else schedule)
+    product, model = inputs
+    maturity, lists = product.maturity, []
+    for schedule, handler in (*model.events(), *product.events()):
+        if isinstance(schedule, str):
+            continue
+        times = schedule if isinstance(schedule, Padded) else Padded(schedule, len(schedule))
+        if times.values is None:
+            times = times._replace(values=jnp.arange(1, capacity + 1) * (maturity / times.count))
+        elif handler is None:
+            # Times that only shape the steps stretch with the maturity, which keeps its derivative quiet.
+            times = times._replace(values=lax.stop_gradient(ratio(times.values, maturity, 1.0)) * maturity)
+        lists.append(times)
     return [*lists, Padded(maturity[None], 1)]
 
 
@@ -133,7 +145,7 @@ def _uneven(capacity: int, inputs: Any, anchor: Any, density: Array | None) -> T
     sizes = [each.live.size for each in lists]
     owner = np.repeat(np.arange(len(lists)), sizes)
     times, keys = (jnp.concatenate([each.values for each in side]) for side in (lists, anchored))  # type: ignore[misc]
-    live = jnp.concatenate([each.live for each in anchored]) & (keys <= horizon * (1 + _SAME_DATE))
+    live = jnp.concatenate([each.live for each in anchored]) & (keys >= 0) & (keys <= horizon * (1 + _SAME_DATE))
 
     keys = jnp.where(live, jnp.minimum(keys, horizon), jnp.inf)
     order = jnp.argsort(keys, stable=True)
@@ -144,10 +156,10 @@ def _uneven(capacity: int, inputs: Any, anchor: Any, density: Array | None) -> T
     intervals = sorted_interval[-1] + 1
 
     slots = jnp.arange(capacity, dtype=np.int32)
-    opener = jnp.zeros_like(slots).at[jnp.where(opens, sorted_interval, capacity)].set(order.astype(np.int32))
-    # A date that falls on the maturity moves with it.
+    # Dates that coincide move with the last of them in the list: the maturity first, then the product's.
+    leader = jnp.zeros_like(slots).at[interval].max(jnp.arange(len(interval), dtype=np.int32))
     ends, anchored_ends = (
-        jnp.concatenate([np.zeros(1), jnp.where(slots < intervals - 1, values[opener], last)])
+        jnp.concatenate([np.zeros(1), jnp.where(slots < intervals - 1, values[leader], last)])
         for values, last in ((times, maturity), (keys, horizon))
     )
     if density is None:
@@ -156,7 +168,7 @@ def _uneven(capacity: int, inputs: Any, anchor: Any, density: Array | None) -> T
         splits = _steps_across(jnp.diff(anchored_ends), density, capacity - intervals, horizon)
         steps, last_step, step_ends, dt = _subdivide(ends, jnp.where(slots < intervals, splits, 0))
 
-    dated = [each for each in _schedules(*inputs) if isinstance(each, Padded)]
+    dated = [each for each in _schedules(*inputs) if not isinstance(each, str)]
     intervals_of = dict(zip(map(id, dated), jnp.split(interval, np.cumsum(sizes)[:-1]), strict=False))
 
     def dates(schedule: Any) -> Dates:
@@ -164,8 +176,9 @@ def _uneven(capacity: int, inputs: Any, anchor: Any, density: Array | None) -> T
             return Dates(steps, None, step_ends)
         own = intervals_of[id(schedule)]
         count = (own < capacity).sum(dtype=np.int32)
-        last = own[jnp.maximum(count - 1, 0)]
-        return Dates(count, None, jnp.concatenate([np.zeros(1), ends[jnp.minimum(own, last) + 1]]))
+        # Dates in the past come first, and are not on the timeline.
+        live = jnp.argmax(own < capacity) + jnp.minimum(jnp.arange(len(own)), jnp.maximum(count - 1, 0))
+        return Dates(count, None, jnp.concatenate([np.zeros(1), ends.at[own[live] + 1].get(mode="clip")]))
 
     def due(schedule: Any) -> Array:
         if isinstance(schedule, str):

@@ -52,7 +52,7 @@ class Source:
         return [self._uniform(word) for word in self._words(keys, path, group, Stream.UNIFORMS)]
 
     def start(self, keys: Array, path: Array) -> Array:
-        """A uniform that a path draws once. It follows a shifted golden-ratio sequence, so its error falls as 1/paths."""
+        """A uniform that a path draws once. As a shifted golden-ratio sequence, its error falls as 1/paths."""
         shift = self._words(keys, np.uint64(0), np.int32(0), Stream.START)[0]
         return self._uniform(lax.convert_element_type(path, np.uint32) * np.uint32(0x9E3779B9) + shift)
 

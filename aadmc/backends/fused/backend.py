@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from aadmc.backends.fused.kernel import HEADER, Layout, choose_mode, write_kernel
+from aadmc.backends.fused.kernel import HEADER, Layout, plans_for, write_kernel
 from aadmc.backends.fused.memory import lay_out
-from aadmc.backends.fused.scalar_program import OUTPUTS, scalarise
+from aadmc.backends.fused.scalar_program import OUTPUTS, often_zero, scalarise
 from aadmc.backends.fused.target import Target
 from aadmc.core.types import Array
 from aadmc.program.path_program import PathProgram, Sums, Work
@@ -28,17 +28,17 @@ class FusedBackend:
         self.draws_per_wave = target.draws_per_wave
         if program.capacity == 1:
             target.block_steps, target.unrolls = 1, True
-        self.plan = choose_mode(scalarise(program, adjoint), target)
+        self.plans = plans_for(scalarise(program, adjoint), often_zero(program), target)
 
         sizes = {index: math.prod(program.full_shape(index)) for index, slot in enumerate(program.slots) if slot}
         self._reals = lay_out({index: sizes[index] for index in program.differentiable()})[0]
         self._integers = lay_out({i: n for i, n in sizes.items() if i not in self._reals}, HEADER + 3 * sections)[0]
-        summed = sorted({deposit.entry.slot for deposit in self.plan.deposits()} - {OUTPUTS})
+        summed = sorted({deposit.entry.slot for plan in self.plans for deposit in plan.deposits()} - {OUTPUTS})
         sums, end = lay_out({OUTPUTS: program.outputs} | {index: sizes[index] for index in summed})
         whole_vectors = -(-end // target.lanes) * target.lanes
         self.layout = Layout(self._reals | self._integers, sums, whole_vectors, program.capacity)
 
-        self.scratch = write_kernel(self.plan, target, self.layout, target.source(program.dtype))
+        self.scratch = write_kernel(self.plans, target, self.layout, target.source(program.dtype))
         self.compiled = target.compile()
         affordable = _MEMORY_BUDGET // (self.scratch + 8 * whole_vectors)
         self.pieces = max(min(target.ideal_jobs, affordable) // sections, 1)

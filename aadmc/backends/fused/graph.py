@@ -145,6 +145,9 @@ def _simplify(op: str, *args: Node) -> Node | None:
             return last if first.is_constant(1) else first
         case "div" if first.is_constant(0) or last.is_constant(1):
             return first
+        case "and" | "or" if first.dtype == BOOL and (first.is_constant() or last.is_constant()):
+            true, other = (first, last) if first.is_constant() else (last, first)
+            return other if op == "and" else true
         case "neg" if first.op == "neg":
             return first.args[0]
         case "select" if first.is_constant():

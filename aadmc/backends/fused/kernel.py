@@ -2,12 +2,12 @@
 
 import functools
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from aadmc.backends.fused import derivatives
 from aadmc.backends.fused.code import address, whole
-from aadmc.backends.fused.graph import BOOL, I32, U32, U64, Node, constant, maximum, minimum, select
+from aadmc.backends.fused.graph import BOOL, I32, U32, U64, Node, apply, constant, maximum, minimum, rewrite, select
 from aadmc.backends.fused.memory import Columns, Scratch, Totals, read_data
 from aadmc.backends.fused.scalar_program import Deposit, ScalarProgram
 from aadmc.backends.fused.target import Target
@@ -30,12 +30,24 @@ class Plan(NamedTuple):
 
     forward: ScalarProgram
     reverse: Reverse | None
+    #: When to use this plan, if the kernel has several.
+    condition: Node | None = None
 
     def deposits(self) -> list[Deposit]:
         return self.reverse.deposits() if self.reverse else self.forward.deposits
 
 
-def choose_mode(program: ScalarProgram, target: Target) -> Plan:
+def plans_for(program: ScalarProgram, often_zero: Sequence[Node], target: Target) -> list[Plan]:
+    """The general plan, after a simpler one for when all of `often_zero` are 0."""
+    general = _choose_mode(program, target)
+    if not often_zero:
+        return [general]
+    all_zero = functools.reduce(operator.and_, (apply("eq", load, 0.0) for load in often_zero))
+    simpler = _choose_mode(program.given_zero(often_zero), target)
+    return [simpler._replace(condition=all_zero), general._replace(condition=~all_zero)]
+
+
+def _choose_mode(program: ScalarProgram, target: Target) -> Plan:
     """Carry tangents forwards where few inputs reach the path, and sweep backwards otherwise."""
     program = derivatives.without_constant_state(program)
     reverse = Reverse(program)
@@ -66,7 +78,7 @@ class Layout(NamedTuple):
     capacity: int
 
 
-def write_kernel(plan: Plan, target: Target, layout: Layout, source: Source) -> int:
+def write_kernel(plans: Sequence[Plan], target: Target, layout: Layout, source: Source) -> int:
     """Write the kernel to `target.code`, and return the bytes of scratch memory that a worker needs."""
     code = target.code
 
@@ -84,7 +96,7 @@ def write_kernel(plan: Plan, target: Target, layout: Layout, source: Source) -> 
         share = ((in_section + pieces - 1) / pieces + (target.lanes - 1)) & -target.lanes
         skipped = (number - section * pieces) * share
         scratch = Scratch(target, area)
-        fixed = [deposit for deposit in plan.deposits() if deposit.position.is_constant()]
+        fixed = [deposit for plan in plans for deposit in plan.deposits() if deposit.position.is_constant()]
         job = Job(
             key=wide_word(4),
             steps=word(2) if layout.capacity > 1 else whole(1),
@@ -97,9 +109,14 @@ def write_kernel(plan: Plan, target: Target, layout: Layout, source: Source) -> 
         )
         count = minimum(in_section - skipped, share)
         with code.when(count > 0):
-            (_run_pooled if plan.forward.settled and layout.capacity > 1 else _run_all)(plan, job, count)
+            shared, largest = scratch.size, 0
+            for plan in plans:
+                scratch.size = shared
+                with code.when(plan.condition and rewrite([plan.condition], {}, job.read)[0]), code.region():
+                    (_run_pooled if plan.forward.settled and layout.capacity > 1 else _run_all)(plan, job, count)
+                largest = max(largest, scratch.size)
             job.totals.fold()
-    return scratch.size
+    return largest
 
 
 def _vectors(target: Target, start: Node, stop: Node) -> Iterator[tuple[Node, Node]]:

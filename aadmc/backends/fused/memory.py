@@ -107,7 +107,9 @@ class Totals:
     def __init__(self, scratch: Scratch, job: Node, offsets: Mapping[int, int], size: int, fixed: Iterable[Deposit]):
         self.target, self.offsets = scratch.target, offsets
         self.sums = address(self.target.sums, job.to(I64) * size, F64)
-        self._by_lane = {place: Columns(scratch, [F64], self.target.lanes) for place in map(self.place, fixed)}
+        self._by_lane = {
+            place: Columns(scratch, [F64], self.target.lanes) for place in dict.fromkeys(map(self.place, fixed))
+        }
         zero = constant(0, F64)
         with self.target.synchronised():
             for start in self.target.code.loop(0, size, self.target.lanes):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from aadmc.backends.fused.graph import I32, Node, constant, in_order, symbol
+from aadmc.backends.fused.graph import I32, Node, constant, in_order, make, rewrite, symbol
 from aadmc.backends.fused.lowering import lower
 from aadmc.backends.fused.tables import Entry, Table, nodes_of
 from aadmc.core.protocol import Factors, Noise
@@ -72,11 +72,34 @@ class ScalarProgram:
 
         return replace(
             self,
+            normals=self.normals if reached.intersection(self.normals) else [],
+            uniforms=self.uniforms if reached.intersection(self.uniforms) else [],
             state=[name for name in self.state if name in reached],
             tangent_of={name: tangent for name, tangent in self.tangent_of.items() if name in moving},
             start=kept(self.start),
             phases=[kept(phase) for phase in self.phases],
         )
+
+    def given_zero(self, loads: Sequence[Node]) -> "ScalarProgram":
+        """The program for when some entries of the data are 0. Their tangents stay."""
+        zeros = {load: constant(0, load.dtype) for load in loads}
+
+        def simpler(nodes: dict[Node, Node]) -> dict[Node, Node]:
+            return dict(zip(nodes, rewrite([*nodes.values()], zeros), strict=True))
+
+        start, *phases = (
+            Update(simpler(each.values), simpler(each.tangents), each.guard) for each in (self.start, *self.phases)
+        )
+        deposits = [Deposit(each.entry, *rewrite(each[1:], zeros)) for each in self.deposits]
+        return replace(
+            self, start=start, phases=phases, deposits=deposits, objective=rewrite([self.objective], zeros)[0]
+        ).pruned()
+
+
+def often_zero(program: PathProgram) -> list[Node]:
+    """The loads of the numbers that are marked as often 0."""
+    marked = [(index, slot) for index, slot in enumerate(program.slots) if slot and slot.often_zero]
+    return [make("load", slot.dtype, constant(0, I32), detail=Entry(index)) for index, slot in marked]
 
 
 def _symbols(shape: tuple[int, ...], dtype: np.dtype) -> Array:

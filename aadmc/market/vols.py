@@ -1,0 +1,54 @@
+"""Volatility: one number, or a term structure."""
+
+import jax.numpy as jnp
+import numpy as np
+
+from aadmc.core.guarded import ratio, root
+from aadmc.core.inputs import field
+from aadmc.core.protocol import Grid
+from aadmc.core.rules import VOL, refuse
+from aadmc.core.types import Array, PyTree, is_traced
+from aadmc.market.pillars import TIMES, Pillars, ramps
+
+
+class VolCurve(Pillars):
+    """Implied vols by expiry. Total variance is linear between the pillars, and the vol is flat outside.
+
+    >>> round(float(implied_vol(VolCurve(times=[1, 2], vols=[0.2, 0.25]), 2.0)), 6)
+    0.25
+    """
+
+    times: Array = field(TIMES.but(positive=True))
+    vols: Array = field(VOL.but(ndims=(1,)))
+
+    def check(self) -> None:
+        self.check_length("vols")
+        if is_traced(self):
+            return
+        variance = self.vols**2 * self.times
+        for at in np.flatnonzero(variance[1:] < variance[:-1] * (1 - 1e-6)):
+            raise refuse(
+                f"VolCurve vols[{at + 1}]",
+                self.vols[at + 1],
+                f"that is a calendar arbitrage: total variance falls from time {self.times[at]:g} to "
+                f"{self.times[at + 1]:g}. It must be at least {(variance[at] / self.times[at + 1]) ** 0.5:.6g}",
+            )
+
+
+def total_variance(vol: PyTree, time: Array) -> Array:
+    if not isinstance(vol, VolCurve):
+        return vol**2 * time
+    rises = jnp.diff(vol.vols**2 * vol.times, prepend=0.0)
+    beyond = jnp.where(time > vol.times[-1], time - vol.times[-1], 0.0)
+    return (ramps(jnp.pad(vol.times, (1, 0)), time) * rises).sum(-1) + vol.vols[-1] ** 2 * beyond
+
+
+def implied_vol(vol: PyTree, time: Array) -> Array:
+    if not isinstance(vol, VolCurve):
+        return vol
+    return root(ratio(total_variance(vol, time), time, vol.vols[0] ** 2))
+
+
+def step_deviation(vol: PyTree, grid: Grid) -> Array:
+    """The standard deviation of the log-return over each step."""
+    return root(jnp.diff(total_variance(vol, grid.times))) if isinstance(vol, VolCurve) else vol * grid.root_dt

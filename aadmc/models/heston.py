@@ -1,0 +1,93 @@
+"""Stochastic variance."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from aadmc.core.guarded import root
+from aadmc.core.inputs import field
+from aadmc.core.protocol import Factors, Grid, Move, Noise
+from aadmc.core.rules import LEVEL, Number
+from aadmc.core.types import Array, is_traced
+from aadmc.models import heston_step
+from aadmc.models.equity import CURVE, Coefficients, Equity
+
+_VARIANCE = Number(low=0.0, high=25.0, typical=1e-3, hint="it is a variance: write a vol of 20% as 0.04")
+
+
+class _State(NamedTuple):
+    log_return: Array
+    variance: Array
+
+
+class Heston(Equity):
+    """dS/S = (rate - dividend_yield) dt + sqrt(v) dW and dv = kappa (theta - v) dt + xi sqrt(v) dZ.
+
+    W and Z have correlation `rho`. The Feller condition may fail. A result's `vega` is the derivative in
+    a parallel shift of sqrt(v0) and sqrt(theta), and its `rho` is, as ever, that in the rate.
+
+    >>> Heston(spot=100, rate=0.05, v0=0.04, kappa=1.5, theta=0.04, xi=0.5, rho=-0.7).xi
+    0.5
+    """
+
+    spot: Array = field(LEVEL)
+    rate: Any = field(CURVE)
+    v0: Array = field(_VARIANCE)
+    kappa: Array = field(Number(low=0.0, high=1000.0))
+    theta: Array = field(_VARIANCE)
+    xi: Array = field(Number(low=0.0, high=20.0, typical=0.1, hint="write 50% as 0.5"))
+    rho: Array = field(Number(low=-1.0, high=1.0))
+    dividend_yield: Any = field(CURVE, default=0.0)
+
+    has_likelihood = True
+
+    def factors(self) -> Factors:
+        return Factors(normals=2, uniforms=1)
+
+    def _mean_variance(self, horizon: Array) -> Array:
+        return self.theta + (self.v0 - self.theta) / (1 + self.kappa * horizon / 2)
+
+    def typical_vol(self, horizon: Array) -> Array:
+        # The more the variance spreads, the sharper the spot's density, and the less smoothing it bears.
+        mean = self._mean_variance(horizon)
+        spread = self.xi**2 * horizon / (1 + 2 * self.kappa * horizon)
+        return root(mean**2 / (mean + 2 * spread + 1e-30))
+
+    def tail_variance(self, horizon: float) -> float:
+        # Once the spot's moment of order 1.5 explodes, no number of paths gives an honest error bar.
+        pull = self.kappa - 1.5 * self.rho * self.xi
+        square = pull**2 - 0.75 * self.xi**2
+        gap = math.sqrt(abs(square)) + 1e-12
+        if square < 0:
+            explosion = 2 * math.atan2(gap, -pull) / gap
+        else:
+            explosion = 2 * math.atanh(gap / -pull) / gap if gap < -pull else math.inf
+        return math.inf if explosion < horizon else self._mean_variance(horizon) * horizon
+
+    def steps_per_year(self, maturity: Array, paths: Array, continuous: bool) -> Array:
+        """Fitted so that the bias of the price and of each Greek is about half a standard error or less."""
+        xp = jnp if is_traced(self, maturity, paths) else np
+        dimension = heston_step.dimension(self.kappa, self.theta, self.xi)
+        wildness = self.xi**2 * maturity / (self._mean_variance(maturity) + 1e-4)
+        steps = (0.3 + 0.25 * self.kappa * maturity + 0.1 * wildness**0.5) * paths**0.25
+        tilted = (1 - xp.minimum(dimension, 2) / 2) ** 2 * (0.15 + 0.5 * self.rho**2) * paths**0.5
+        floored = 2 * xp.maximum(1.3 - dimension, 0) * paths ** (1 / 3)
+        steps += xp.where(dimension < heston_step.PATHWISE_DIMENSION, tilted, floored)
+        return (steps + continuous * 0.1 * xp.minimum(wildness, 40) * paths**0.5) / (maturity + 1e-9)
+
+    def prepare(self, grid: Grid) -> Coefficients:
+        step = heston_step.prepare(grid.dt, self.carry(grid), self.kappa, self.theta, self.xi, self.rho)
+        return self.with_dividends((self.v0, step))
+
+    def init(self, coefficients: Coefficients) -> _State:
+        return _State(jnp.zeros(()), coefficients.own[0])
+
+    def step(self, coefficients: Coefficients, state: _State, noise: Noise) -> Move:
+        change, variance, integral, log_likelihood = heston_step.step(coefficients.own[1], state.variance, noise)
+        return Move(_State(state.log_return + change, variance), integral, log_likelihood)
+
+    def headline(self, gradient: Any) -> dict[str, Array]:
+        vega = 2 * (jnp.sqrt(self.v0) * gradient.v0 + jnp.sqrt(self.theta) * gradient.theta)
+        return super().headline(gradient) | {"vega": vega}
