@@ -7,6 +7,7 @@ import jax
 
 from benchmarks import machine, overheads
 from benchmarks.harness import Harness
+from benchmarks.payoffs import print_payoffs
 from benchmarks.routes import EVERY_ROUTE
 from benchmarks.sweep import print_sweep
 from benchmarks.tables import print_race
@@ -36,6 +37,7 @@ def print_report(options: argparse.Namespace, cores: list[int], allowed_cores: l
     harness = Harness(options.seconds, clock, options.only, options.skip)
     parts = {
         "workloads": lambda: _print_workloads(harness, options),
+        "payoff": lambda: print_payoffs(harness, options.workloads, options.device, options.paths),
         "first-call": lambda: overheads.print_first_calls(harness, options.workloads, cores),
         "small-call": lambda: overheads.print_small_calls(harness, options.device),
         "scaling": lambda: overheads.print_scaling(allowed_cores),

@@ -15,7 +15,6 @@ class Trade(NamedTuple):
     product: Any
     model: Any
     vega_input: str = "vol"
-    steps_per_year: float | None = None
 
 
 class Route(NamedTuple):
@@ -28,7 +27,7 @@ class Route(NamedTuple):
         return f"aadmc {self.call}, {self.backend}, {self.dtype}"
 
     def job(self, trade: Trade, paths: int) -> Job:
-        mc = am.MonteCarlo(paths, backend=self.backend, dtype=self.dtype, steps_per_year=trade.steps_per_year)
+        mc = am.MonteCarlo(paths, backend=self.backend, dtype=self.dtype)
         product, model = trade.product, trade.model
         grad = jax.value_and_grad(mc.price, argnums=1)
         if self.call == "jit(grad(price))":

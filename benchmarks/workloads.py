@@ -73,10 +73,18 @@ def heston_asian(terms: HestonAsian) -> Trade:
     return Trade(am.Asian("call", terms.strike, terms.maturity, fixings=terms.steps), model, vega_input="v0")
 
 
+def local_vol(terms: LocalVolBarrier) -> am.LocalVol:
+    return am.LocalVol(terms.spot, terms.rate, terms.times, terms.spots, terms.vols)
+
+
 def local_vol_barrier(terms: LocalVolBarrier) -> Trade:
     option = am.Barrier("call", terms.strike, terms.maturity, terms.barrier, "up-out", monitoring=terms.steps)
-    model = am.LocalVol(terms.spot, terms.rate, terms.times, terms.spots, terms.vols)
-    return Trade(option, model, vega_input="vols", steps_per_year=terms.steps / terms.maturity)
+    return Trade(option, local_vol(terms), vega_input="vols")
+
+
+def local_vol_asian(terms: LocalVolBarrier) -> Trade:
+    option = am.Asian("call", terms.strike, terms.maturity, fixings=terms.steps)
+    return Trade(option, local_vol(terms), vega_input="vols")
 
 
 def autocallable(terms: WorstOfAutocallable) -> Trade:
@@ -95,6 +103,8 @@ def autocallable(terms: WorstOfAutocallable) -> Trade:
     )
     return Trade(note, am.BlackScholes(spots, np.array(terms.vols), terms.rate, correlation=terms.correlation))
 
+
+_LOG_EULER_CUDA = Peer("CUDA, Greeks by hand, log-Euler with one look-up", "gpu", "cuda.local_vol_by_hand")
 
 WORKLOADS = {
     "W1": Workload(
@@ -136,7 +146,7 @@ WORKLOADS = {
             blocked_jax("local_vol_barrier"),
             blocked_jax("local_vol_barrier", "float64", share=0.0625),
             unblocked_jax("local_vol_barrier", share=0.1),
-            Peer("CUDA, Greeks by hand", "gpu", "cuda.local_vol_by_hand"),
+            _LOG_EULER_CUDA,
         ],
     ),
     "W3-dense": Workload(
@@ -144,7 +154,16 @@ WORKLOADS = {
         LocalVolBarrier(time_nodes=100, spot_nodes=100),
         local_vol_barrier,
         {"cpu": 200_000, "gpu": 500_000},
-        [blocked_jax("local_vol_barrier"), Peer("CUDA, Greeks by hand", "gpu", "cuda.local_vol_by_hand")],
+        [blocked_jax("local_vol_barrier"), _LOG_EULER_CUDA],
+        routes=(GREEKS, PRICE),
+    ),
+    # Every path pays, so none skips its reverse sweep: the worst case for the cost of risks over the price.
+    "W3-asian": Workload(
+        "Deep in-the-money weekly Asian call under 36 x 30 local vols",
+        LocalVolBarrier(time_nodes=36, spot_nodes=30, strike=20.0),
+        local_vol_asian,
+        {"cpu": 100_000, "gpu": 500_000},
+        [],
         routes=(GREEKS, PRICE),
     ),
     "W4": Workload(

@@ -80,7 +80,8 @@ def barrier_by_hand(terms: OneAsset, paths: int, refill: bool) -> Job:
 
 
 def local_vol_by_hand(terms: LocalVolBarrier, paths: int) -> Job:
-    grid = grid_for(terms)
+    """Log-Euler with one look-up, at the step's start: a cheaper and coarser step than aadmc's."""
+    grid = grid_for(terms, into_step=0.0)
     kernel = _kernel(
         "local_vol.cu",
         "by_hand",

@@ -1,5 +1,6 @@
 """Every workload in plain JAX, in log space. `blocked_jax` runs and differentiates them."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from benchmarks.peers import heston_coefficients
 from benchmarks.peers.local_vol_grid import grid_for
 from benchmarks.peers.smoothing import half_width, rise
 from benchmarks.terms import HestonAsian, LocalVolBarrier, OneAsset, WorstOfAutocallable
@@ -120,76 +122,69 @@ def continuous_down_and_out_call(terms: OneAsset, paths: int) -> Payoff:
     return _one_step(terms, value)
 
 
-def heston_step(
-    market: Arrays, dt: float, variance: jax.Array, normals: jax.Array, uniform: jax.Array
-) -> tuple[jax.Array, ...]:
-    """Abi Jaber's iVi step. Returns the next variance, the log-spot's move and the chance of the root taken."""
-    kappa, theta, xi, rho = (market[name] for name in ("kappa", "theta", "xi", "rho"))
-    decay_time = -jnp.expm1(-kappa * dt) / kappa
-    mean, scale = variance * decay_time + theta * (dt - decay_time), xi * decay_time
-    spread = scale * jnp.abs(normals[0]) * jax.lax.rsqrt(2 * mean)
-    ratio = 1 + spread * (spread + jnp.sqrt(2 + spread**2))
-    takes_smaller = uniform * (1 + ratio) < ratio
-    integrated = mean * jnp.where(takes_smaller, 1 / ratio, ratio)
-    shock = (integrated - mean) / scale
-    move = market["rate"] * dt - integrated / 2 + rho * shock + jnp.sqrt((1 - rho**2) * integrated) * normals[1]
-    next_variance = jnp.maximum(variance + kappa * (theta * dt - integrated) + xi * shock, 0.0)
-    return next_variance, move, jnp.where(takes_smaller, ratio, 1.0) / (1 + ratio)
-
-
 def heston_asian(terms: HestonAsian, paths: int) -> Payoff:
-    dt = terms.maturity / terms.steps
+    """aadmc's untilted step: the variance is a squared normal, with a floor and a dip just above it."""
 
-    def values(market: Arrays, key: jax.Array, lanes: int) -> jax.Array:
-        def step(state: tuple[jax.Array, ...], draws: Pair) -> tuple[tuple[jax.Array, ...], None]:
-            variance, log_return, total, score = state
-            variance, move, chance = heston_step(market, dt, variance, *draws)
-            log_return += move
-            # Zero, with the derivative of log(chance).
-            score += chance / jax.lax.stop_gradient(chance) - 1
-            return (variance, log_return, total + jnp.exp(log_return), score), None
+    def values(c: Arrays, key: jax.Array, lanes: int) -> jax.Array:
+        def step(state: Pair, normals: jax.Array) -> tuple[Pair, jax.Array]:
+            variance, log_return = state
+            start = jnp.maximum(jnp.minimum(variance, c["dip_slope"] * variance + c["dip_shift"]), c["floor"])
+            y = c["decay"] * start + c["y0"]
+            shock = normals[0] * (2 * jnp.sqrt(y) + c["b"] * normals[0])
+            end = y + (c["k"] + c["b"] * shock)
+            own = jnp.sqrt(jnp.maximum(c["own"] + c["own_start"] * start + c["own_end"] * end, 1e-20))
+            log_return += c["drift"] + c["drift_slope"] * start + c["load"] * shock + own * normals[1]
+            return (end + c["decay"] * (variance - start), log_return), log_return
 
-        normal_key, uniform_key = jax.random.split(key)
-        normals = jax.random.normal(normal_key, (terms.steps, 2, lanes))
-        uniforms = jax.random.uniform(uniform_key, (terms.steps, lanes))
-        start = jnp.full(lanes, market["v0"]), jnp.zeros(lanes), jnp.zeros(lanes), jnp.zeros(lanes)
-        (_, _, total, score), _ = jax.lax.scan(step, start, (normals, uniforms))
-        average = market["spot"] * total / terms.steps
-        value = jnp.exp(-market["rate"] * terms.maturity) * jnp.maximum(average - terms.strike, 0.0)
-        # The baseline leaves out the path's own value, which would bias the Greeks.
-        baseline = (value.sum() - value) / (lanes - 1)
-        return value + jax.lax.stop_gradient(value - baseline) * score
+        today, normals = (jnp.full(lanes, c["v0"]), jnp.zeros(lanes)), jax.random.normal(key, (terms.steps, 2, lanes))
+        # Repeating the step in the reverse sweep is faster than storing its intermediates.
+        _, log_returns = jax.lax.scan(jax.checkpoint(step, prevent_cse=False), today, normals)
+        return c["discount"] * jnp.maximum(c["spot"] * jnp.exp(log_returns).mean(0) - terms.strike, 0.0)
 
-    inputs = {name: getattr(terms, name) for name in ("spot", "rate", "v0", "kappa", "theta", "xi", "rho")}
-    return Payoff(inputs, values, vega_input="v0")
+    prepare = functools.partial(heston_coefficients.coefficients, terms)
+    return Payoff(heston_coefficients.inputs_for(terms), values, prepare, vega_input="v0")
+
+
+def _take(table: Any, index: jax.Array) -> jax.Array:
+    return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def local_vol_barrier(terms: LocalVolBarrier, paths: int) -> Payoff:
-    dt, grid = terms.maturity / terms.steps, grid_for(terms)
+    """aadmc's step, from three look-ups of the vol at the step's middle."""
+    # This takes only the weekly steps. aadmc also stops at the grid's times, so it takes more.
+    dt, grid = terms.maturity / terms.steps, grid_for(terms, into_step=0.5)
     width = half_width(terms.typical_vol, dt, paths)
+    cell_ends = np.append(grid.nodes[1:-1], np.inf)[grid.first_cells]
 
     def prepare(inputs: Arrays) -> Arrays:
-        vols = jnp.matmul(grid.time_weights, inputs["vols"], precision="highest")
-        # One gather then fetches a cell's vol and its rise, and one scatter returns their adjoints.
-        return {**inputs, "vols": jnp.stack([vols[:, :-1], jnp.diff(vols)], axis=-1)}
+        deviations = dt**0.5 * jnp.matmul(grid.time_weights, inputs["vols"], precision="highest")
+        slopes = jnp.diff(deviations) / np.diff(grid.nodes)
+        # One gather then fetches a cell's intercept and slope, and one scatter returns their adjoints.
+        lines = jnp.stack([deviations[:, :-1] - slopes * grid.nodes[:-1], slopes], axis=-1)
+        return {"spot": inputs["spot"], "rate": inputs["rate"], "lines": lines}
 
-    def local_vol(vols: jax.Array, log_spot: jax.Array) -> jax.Array:
-        nodes = jnp.asarray(grid.nodes)
-        log_spot = jnp.clip(log_spot, nodes[0], nodes[-1])
-        cell = jnp.asarray(grid.first_cells)[((log_spot - nodes[0]) * grid.buckets_per_unit).astype(jnp.int32)]
-        cell = jnp.minimum(cell + (log_spot >= nodes[cell + 1]), len(nodes) - 2)
-        weight = (log_spot - nodes[cell]) / (nodes[cell + 1] - nodes[cell])
-        pairs = vols[cell]
-        return pairs[:, 0] + weight * pairs[:, 1]
+    def deviation(lines: jax.Array, log_spot: jax.Array) -> jax.Array:
+        low, high = grid.nodes[[0, -1]].tolist()
+        log_spot = jnp.clip(log_spot, low, high)
+        bucket = ((log_spot - low) * grid.buckets_per_unit).astype(jnp.int32)
+        line = _take(lines, _take(grid.first_cells, bucket) + (log_spot > _take(cell_ends, bucket)))
+        return line[..., 0] + line[..., 1] * log_spot
 
     def values(market: Arrays, key: jax.Array, lanes: int) -> jax.Array:
+        carry = market["rate"] * dt
+
         def step(state: Pair, row: Pair) -> tuple[Pair, None]:
-            (log_spot, highest), (vols, normals) = state, row
-            log_spot += _log_moves({"rate": market["rate"], "vol": local_vol(vols, log_spot)}, dt, normals)
+            (log_spot, highest), (lines, normals) = state, row
+            here = deviation(lines, log_spot)
+            centre = log_spot + (carry - here**2)
+            up, down = deviation(lines, jnp.stack([centre + here, centre - here]))
+            linear, curved = here / 2 + (up + down) / 4, (up - down) / 4
+            convexity = linear**2 * (0.5 + curved) + curved**2
+            log_spot += carry - convexity + linear * normals + curved * (normals**2 - 1)
             return (log_spot, jnp.maximum(highest, log_spot)), None
 
         today = jnp.log(market["spot"] / terms.spot)
-        rows = market["vols"], jax.random.normal(key, (terms.steps, lanes))
+        rows = market["lines"], jax.random.normal(key, (terms.steps, lanes))
         (log_spot, highest), _ = jax.lax.scan(step, (jnp.full(lanes, today), jnp.full(lanes, -jnp.inf)), rows)
         alive = smooth_step(jnp.log(terms.barrier / terms.spot) - highest, width)
         return alive * _vanilla(1.0, terms, market, log_spot - today)

@@ -10,7 +10,7 @@ from benchmarks.terms import LocalVolBarrier
 class Grid(NamedTuple):
     """Finds a log-spot's cell without a search: no bucket of the even mesh holds more than one node."""
 
-    #: `time_weights @ vols` holds the vols at the start of each step.
+    #: `time_weights @ vols` holds the vols that each step uses.
     time_weights: np.ndarray
     #: log(node / today's spot).
     nodes: np.ndarray
@@ -19,9 +19,10 @@ class Grid(NamedTuple):
     first_cells: np.ndarray
 
 
-def grid_for(terms: LocalVolBarrier) -> Grid:
-    starts = np.arange(terms.steps) * terms.maturity / terms.steps
-    time_weights = np.stack([np.interp(starts, terms.times, unit) for unit in np.eye(terms.time_nodes)], axis=1)
+def grid_for(terms: LocalVolBarrier, into_step: float) -> Grid:
+    """Each step takes its vols from the fraction `into_step` of the way through it."""
+    times = (np.arange(terms.steps) + into_step) * terms.maturity / terms.steps
+    time_weights = np.stack([np.interp(times, terms.times, unit) for unit in np.eye(terms.time_nodes)], axis=1)
     nodes = np.log(terms.spots / terms.spot)
     bucket = float(np.diff(nodes).min()) / 2
     bucket_starts = nodes[0] + bucket * np.arange((nodes[-1] - nodes[0]) // bucket + 2)
