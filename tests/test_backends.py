@@ -37,6 +37,7 @@ def test_paths_past_32_bits_are_new_and_the_same_on_both_back_ends(target):
     if target == "replay":
         # The structure of a GPU kernel, on the processor that every machine has.
         cpu.block_steps, cpu.unrolls, cpu.replays, cpu.ideal_jobs = 4, True, True, 12
+        cpu.most_taped = 2
     with jax.enable_x64(True):
         fused = FusedBackend(built.program, cpu, 4, adjoint=True)
     first, count = [0, 2**32, 2**32 - 1500, 2**49], [3000, 3000, 3000, 7]
@@ -90,7 +91,9 @@ def test_ptx_generates_without_a_gpu(option, dtype):
 )
 def test_vector_code_generates_for_other_processors(processor, instruction, monkeypatch):
     program, machine = simulation(LISTED, MARKET)[0].program, processor.machine()
-    monkeypatch.setattr(CpuTarget, "compile", lambda self: machine.emit_assembly(optimised(self.text(), machine)))
+    monkeypatch.setattr(
+        CpuTarget, "compile", lambda self, sweeps: machine.emit_assembly(optimised(self.text(), machine))
+    )
     with jax.enable_x64(True):
         assert instruction in FusedBackend(program, CpuTarget(processor), 256, adjoint=True).compiled
 

@@ -1,7 +1,7 @@
 """Traces elementwise functions, and replays them in a form that differentiates cheaply."""
 
 import functools
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -28,9 +28,9 @@ def interpret(
     arguments: Sequence[Any],
     apply: Callable[[Any, list[Any]], Sequence[Any]],
     constant: Callable[[Array], Any] = lambda value: value,
-    opaque: Container[str] = (),
+    inline: bool = True,
 ) -> list[Any]:
-    """Run a closed jaxpr, with calls inlined unless `opaque` names them, and `apply` doing the rest."""
+    """Run a closed jaxpr, with `apply(equation, operands)` doing all but the calls that are inlined."""
     jaxpr = closed.jaxpr
     known = dict(zip(jaxpr.constvars, map(constant, closed.consts), strict=True))
     known.update(zip(jaxpr.invars, arguments, strict=True))
@@ -41,8 +41,8 @@ def interpret(
 
     for equation in live_equations(jaxpr)[0]:
         operands = [read(var) for var in equation.invars]
-        if equation.primitive.name == "jit" and equation.params["name"] not in opaque:
-            results: Sequence[Any] = interpret(equation.params["jaxpr"], operands, apply, constant, opaque)
+        if inline and equation.primitive.name == "jit":
+            results: Sequence[Any] = interpret(equation.params["jaxpr"], operands, apply, constant)
         else:
             results = apply(equation, operands)
         known.update(zip(equation.outvars, results, strict=True))

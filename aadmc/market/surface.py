@@ -8,7 +8,7 @@ from jax import lax
 
 from aadmc.core.types import Array
 
-#: A look-up finds its cell through this many equal buckets. No bucket may hold two nodes.
+#: A look-up finds its cell through at most this many equal buckets. No bucket may hold two nodes.
 BUCKETS = 2048
 
 
@@ -20,18 +20,21 @@ class Surface(NamedTuple):
     buckets_per_unit: Array
     #: For each bucket: the cell in which it starts, and the node at which that cell ends.
     buckets: Array
-    #: For each gap in time and cell: vol = c0 + c1 x + weight (c2 + c3 x), the weight running from 0 to 1.
+    #: For each gap in time and cell: vol = c0 + c1 x + (c2 + c3 x) weight, the weight running from 0 to 1.
     cells: Array
 
     def vol(self, row: Array, weight: Array, x: Array) -> Array:
         x = jnp.minimum(jnp.maximum(x, self.low), self.high)
         bucket = ((x - self.low) * self.buckets_per_unit).astype(np.int32)
-        first, edge = lax.stop_gradient(
-            lax.dynamic_index_in_dim(self.buckets, bucket, 0, False, allow_negative_indices=False)
-        )
-        cell = row * self.cells.shape[1] + jnp.where(x > edge, first + 1, first).astype(np.int32)
-        c = lax.dynamic_index_in_dim(self.cells.reshape(-1, 4), cell, 0, False, allow_negative_indices=False)
-        return (c[0] + c[1] * x) + weight * (c[2] + c[3] * x)
+        first, edge = lax.stop_gradient(_entry(self.buckets, bucket))
+        cell = row * self.cells.shape[1] + first.astype(np.int32) + (x > edge)
+        c = _entry(self.cells.reshape(-1, 4), cell)
+        return (c[0] + c[2] * weight) + (c[1] + c[3] * weight) * x
+
+
+def _entry(table: Array, index: Array) -> Array:
+    # An unsigned index needs only one bound checked.
+    return lax.dynamic_index_in_dim(table, index.astype(np.uint32), keepdims=False)
 
 
 def surface(nodes: Array, vols: Array) -> Surface:
@@ -45,7 +48,8 @@ def surface(nodes: Array, vols: Array) -> Surface:
     cells = jnp.concatenate([line[:-1], jnp.diff(line, axis=0)], axis=-1)
 
     fixed = lax.stop_gradient(nodes)
-    per_unit = BUCKETS / (fixed[-1] - fixed[0])
+    # As few buckets as will do, so that a warp's look-ups touch few cache lines.
+    per_unit = jnp.minimum(1.001 / jnp.diff(fixed).min(), BUCKETS / (fixed[-1] - fixed[0]))
     passed = fixed[1:-1] <= (fixed[0] + np.arange(BUCKETS) / per_unit)[:, None]
     edges = jnp.min(jnp.where(passed, np.inf, fixed[1:-1]), axis=1, initial=1e30)
     return Surface(nodes[0], nodes[-1], per_unit, jnp.stack([passed.sum(axis=1), edges], axis=1), cells)

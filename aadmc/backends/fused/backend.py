@@ -16,6 +16,7 @@ from aadmc.program.path_program import PathProgram, Sums, Work
 
 # Fewer jobs run side by side if their scratch memory and sums would pass this.
 _MEMORY_BUDGET = 2**31
+_FEW_SUMS = 256
 
 
 class FusedBackend:
@@ -39,9 +40,11 @@ class FusedBackend:
         self.layout = Layout(self._reals | self._integers, sums, whole_vectors, program.capacity)
 
         self.scratch = write_kernel(self.plans, target, self.layout, target.source(program.dtype))
-        self.compiled = target.compile()
+        self.compiled = target.compile(sweeps=any(plan.reverse for plan in self.plans))
         affordable = _MEMORY_BUDGET // (self.scratch + 8 * whole_vectors)
-        self.pieces = max(min(target.ideal_jobs, affordable) // sections, 1)
+        # Small jobs even out the load, but a pool wants many paths, and each job has sums of its own.
+        small = program.settled is None and whole_vectors <= _FEW_SUMS
+        self.pieces = max(min(target.ideal_jobs * (4 if small else 1), affordable) // sections, 1)
 
     def tile(self, section_size: int) -> int:
         return self.target.lanes

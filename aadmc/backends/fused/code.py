@@ -140,7 +140,7 @@ class Code:
     @contextmanager
     def when(self, condition: Node | None) -> Iterator[None]:
         """Run the body if the condition holds, or is None."""
-        if condition is None:
+        if condition is None or condition.is_constant(True):
             yield
             return
         label, test = next(self._numbers), self.typed(condition)

@@ -17,6 +17,7 @@ from jax.experimental.buffer_callback import buffer_callback
 from aadmc.backends.fused.code import address
 from aadmc.backends.fused.graph import F64, I32, Node
 from aadmc.backends.fused.instructions import scalar_type
+from aadmc.backends.fused.shuffles import Vector, columns_of, indices, joined, rows_of
 from aadmc.backends.fused.target import Target, llvm_target, optimised
 from aadmc.core.rules import whole_number
 from aadmc.core.types import Array
@@ -66,6 +67,7 @@ class CpuTarget(Target):
     block_steps = 16
     unrolls = False
     replays = False
+    most_taped = 256
     ideal_jobs = 1
     draws_per_wave = 2**28
     pool_bytes = 2**16
@@ -79,39 +81,35 @@ class CpuTarget(Target):
         if node.op == "fetch":
             return self._fetch(node.args[0], node.dtype, node.detail)
         if node.op == "column":
-            width = node.args[0].detail
-            rows = f"<{self.lanes * width} x {scalar_type(node.dtype)}>"
-            return _shuffle(rows, self.code.name(node.args[0]), "poison", range(node.detail, self.lanes * width, width))
+            row = node.args[0]
+            columns = self._vector(row)._replace(length=self.lanes * row.detail)
+            return columns.picking(range(node.detail * self.lanes, (node.detail + 1) * self.lanes))
         return super().special(node)
 
+    def _vector(self, node: Node) -> Vector:
+        return Vector(self.code, self.code.name(self.code.spread(node)), self.lanes, scalar_type(node.dtype))
+
     def _fetch(self, at: Node, dtype: np.dtype, width: int) -> str:
-        """One row for each lane, end to end."""
+        """The columns of each lane's row, end to end."""
         code, scalar = self.code, scalar_type(dtype)
         if not at.varying:
             return f"load {scalar}, {code.typed(at)}"
-        base, positions = (code.typed(arg) for arg in at.args)
+        # Read back from memory, positions reach the integer registers sooner than lane by lane.
+        base, positions = code.typed(at.args[0]), code.name(self._spill(at.args[1]))
         rows = []
         for lane in range(self.lanes):
-            position = code.temporary(f"extractelement {positions}, i32 {lane}")
-            wide = code.temporary(f"zext i32 {position} to i64")
-            pointer = code.temporary(f"getelementptr {scalar}, {base}, i64 {wide}")
-            rows.append(f"load <{width} x {scalar}>, ptr {pointer}, align {dtype.itemsize}")
-        return self._join(rows, width, scalar)
-
-    def _join(self, parts: list[str], width: int, scalar: str) -> str:
-        """The instruction that puts the results of several end to end."""
-        while len(parts) > 1:
-            names = [self.code.temporary(part) for part in parts]
-            pairs = zip(names[::2], names[1::2], strict=True)
-            parts = [_shuffle(f"<{width} x {scalar}>", *pair, range(2 * width)) for pair in pairs]
-            width *= 2
-        return parts[0]
+            entry = code.temporary(f"getelementptr i32, ptr {positions}, i64 {lane}")
+            position = code.temporary(f"load volatile i32, ptr {entry}")
+            pointer = code.temporary(f"getelementptr {scalar}, {base}, i32 {position}")
+            row = code.temporary(f"load <{width} x {scalar}>, ptr {pointer}, align {dtype.itemsize}")
+            rows.append(Vector(code, row, width, scalar))
+        return joined(columns_of(rows)).picking(range(self.lanes * width))
 
     def source(self, dtype: np.dtype) -> Source:
         return Source(dtype, wide_words=True, hardware_angles=False)
 
     def lane(self) -> Node:
-        return self.code.known(_indices(range(self.lanes)), I32, varying=True)
+        return self.code.known(indices(range(self.lanes)), I32, varying=True)
 
     def jobs(self) -> Iterator[tuple[Node, Node]]:
         job = self.code.variable(I32, varying=False)
@@ -134,18 +132,15 @@ class CpuTarget(Target):
         own = running = self.code.spread(flags.to(I32))
         for shift in (1 << power for power in range(self.lanes.bit_length() - 1)):
             order = [lane - shift if lane >= shift else self.lanes for lane in range(self.lanes)]
-            text = _shuffle(f"<{self.lanes} x i32>", self.code.name(running), "zeroinitializer", order)
-            running += self.code.result(text, I32, True)
+            running += self.code.result(self._vector(running).picking(order, "zeroinitializer"), I32, True)
         return running - own
 
     def total(self, value: Node) -> Node:
-        code, scalar, lanes = self.code, scalar_type(value.dtype), self.lanes
-        name = code.name(code.spread(value))
-        while lanes > 1:
-            whole, lanes = f"<{lanes} x {scalar}>", lanes // 2
-            low, high = (code.temporary(_shuffle(whole, name, "poison", range(at, at + lanes))) for at in (0, lanes))
-            name = code.temporary(f"fadd <{lanes} x {scalar}> {low}, {high}")
-        return code.result(f"extractelement <1 x {scalar}> {name}, i32 0", value.dtype, False)
+        left = self._vector(value)
+        while half := left.length // 2:
+            low, high = (left.pick(range(start, start + half)) for start in (0, half))
+            left = low._replace(name=self.code.temporary(f"fadd {low.type} {low.name}, {high.name}"))
+        return self.code.result(f"extractelement {left.type} {left.name}, i32 0", value.dtype, False)
 
     def load_lanes(self, start: Node, dtype: np.dtype) -> Node:
         return self.code.load(start, dtype, lanes=True)
@@ -155,7 +150,7 @@ class CpuTarget(Target):
 
     def _spill(self, value: Node) -> Node:
         area = self.code.allocate(self.code.type_of(value.dtype, True))
-        self.store_lanes(area, value)
+        self.code.line(f"store volatile {self.code.typed(self.code.spread(value))}, {self.code.typed(area)}")
         return area
 
     def scatter(self, position: Node, columns: Sequence[tuple[Node, Node]]) -> None:
@@ -172,13 +167,10 @@ class CpuTarget(Target):
 
     def add_rows(self, sums: Node, position: Node, row: Sequence[Node]) -> None:
         code, width, dtype = self.code, len(row), row[0].dtype
-        scalar, size = scalar_type(dtype), self.lanes * len(row)
-        columns = [f"freeze {code.typed(code.spread(value))}" for value in row]
-        joined = code.temporary(self._join(columns, self.lanes, scalar))
-        order = [column * self.lanes + lane for lane in range(self.lanes) for column in range(width)]
-        rows, positions = code.allocate(f"<{size} x {scalar}>"), self._spill(position)
-        by_lane = code.temporary(_shuffle(f"<{size} x {scalar}>", joined, "poison", order))
-        code.line(f"store <{size} x {scalar}> {by_lane}, {code.typed(rows)}")
+        by_lane, order = rows_of([self._vector(value) for value in row])
+        scalar, rows = by_lane.scalar, code.allocate(by_lane.type)
+        code.line(f"store {by_lane.type} {by_lane.name}, {code.typed(rows)}")
+        positions = self._spill(code.result(self._vector(position).picking(order), I32, True))
         for lane in code.loop(0, self.lanes):
             at = code.typed(address(sums, code.load(address(positions, lane, I32), I32), F64))
             own = code.temporary(f"load <{width} x {scalar}>, {code.typed(address(rows, lane * width, dtype))}")
@@ -201,7 +193,7 @@ class CpuTarget(Target):
             f"{enter}\ncall void @run({parameters})\n{leave}\nret void\n}}\n{self.code.declarations()}"
         )
 
-    def compile(self) -> "_Compiled":
+    def compile(self, sweeps: bool) -> "_Compiled":
         return _compile(self.text(), self.processor)
 
     def launch(self, compiled: Any, reals: Array, integers: Array, shape: tuple[int, int], scratch: int) -> Array:
@@ -223,14 +215,6 @@ class CpuTarget(Target):
                     helper.result()
 
         return buffer_callback(run, jax.ShapeDtypeStruct(shape, F64))(reals, integers)
-
-
-def _indices(order: Sequence[int]) -> str:
-    return "<" + ", ".join(f"i32 {index}" for index in order) + ">"
-
-
-def _shuffle(type_: str, first: str, second: str, order: Sequence[int]) -> str:
-    return f"shufflevector {type_} {first}, {type_} {second}, <{len(order)} x i32> {_indices(order)}"
 
 
 class _Compiled(NamedTuple):

@@ -19,6 +19,8 @@ from aadmc.random.draws import Source
 # XLA's own name for its PTX custom call, and the one name here that JAX does not document.
 _LAUNCH_TARGET = "__gpu$xla.gpu.ptx"
 _WARP = 32
+# Left alone, a reverse sweep takes so many registers that too few warps run to hide its latency.
+_SWEEP_REGISTERS = 128
 _ALL_LANES = "i32 -1"
 
 
@@ -27,15 +29,23 @@ def _hardware(name: str, *args: Node) -> Node:
     return make("hardware", F32, *args, detail=f"llvm.nvvm.{name}.approx.ftz.f")
 
 
+def _factor(value: Node) -> tuple[Node, Node]:
+    """A part that varies by lane and a factor that does not, so that columns can share one sum."""
+    if value.op == "mul" and value.args[0].varying and not value.args[1].varying:
+        return value.args[0], value.args[1]
+    return value, constant(1, value.dtype)
+
+
 class CudaTarget(Target):
     lanes = _WARP
     block_steps = 4
     unrolls = True
     replays = True
+    most_taped = 6
     # The same for every card, so that the order of the sums is too.
     ideal_jobs = 4096
     draws_per_wave = 2**36
-    pool_bytes = 2**17
+    pool_bytes = 2**16
 
     def __init__(self) -> None:
         super().__init__(None, "ptr addrspace(1)")
@@ -129,16 +139,17 @@ class CudaTarget(Target):
         peers = self._warp_call("match.any.sync.i32", I32, True, position)
         later = peers & (constant(-2, I32) << self._lane)
         successor = code.variable(I32, initial=apply("ctpop", (later & -later) - 1))
-        partial = [code.variable(value.dtype, initial=value) for value in row]
+        factored = [_factor(value) for value in row]
+        partial = {varying: code.variable(varying.dtype, initial=varying) for varying, _ in factored}
         with code.while_(lambda: self._ballot(successor.get() < _WARP).to(BOOL)):
             source = successor.get()
-            for variable in partial:
+            for variable in partial.values():
                 own = variable.get()
                 variable.set(own + select(source < _WARP, self._shuffle("idx", own, source), 0.0))
             successor.set(select(source < _WARP, self._shuffle("idx", source, source), _WARP))
         with self.synchronised(), code.when(apply("eq", peers & self._earlier_lanes(), 0)):
-            for column, variable in enumerate(partial):
-                self._add_without_waiting(address(sums, position + column, F64), variable.get())
+            for column, (varying, common) in enumerate(factored):
+                self._add_without_waiting(address(sums, position + column, F64), partial[varying].get() * common)
 
     @contextmanager
     def synchronised(self) -> Iterator[None]:
@@ -147,8 +158,9 @@ class CudaTarget(Target):
         yield
         self.code.line(barrier)
 
-    def compile(self) -> str:
+    def compile(self, sweeps: bool) -> str:
         attributes = f'convergent nounwind "nvvm.reqntid"="{_WARP}" "denormal-fp-math-f32"="preserve-sign"'
+        attributes += f' "nvvm.maxnreg"="{_SWEEP_REGISTERS}"' * sweeps
         header = f"define ptx_kernel void @kernel({self.parameters}) {attributes}"
         return _ptx(f"{header} {{\n{self.code.body()}\n}}\n{self.code.declarations()}")
 
@@ -172,7 +184,7 @@ def _ptx(text: str) -> str:
 def launch_failure(device: Any) -> str | None:
     """Why this JAX cannot launch PTX on `device`, or None if it can."""
     target = CudaTarget()
-    ptx, nothing = target.compile(), jax.device_put(np.zeros(1, np.int32), device)
+    ptx, nothing = target.compile(sweeps=False), jax.device_put(np.zeros(1, np.int32), device)
     try:
         jax.jit(lambda x: target.launch(ptx, x, x, (1, 1), 1)).lower(nothing).compile()(nothing).block_until_ready()
     except jax.errors.JaxRuntimeError as error:

@@ -149,15 +149,15 @@ class Reversal(NamedTuple):
     pullback: Pullback
 
 
-def reverse(update: Update, program: ScalarProgram, adjoint_of: Mapping[Node, Node]) -> Reversal:
-    """Transpose a phase, and find the forward values that its transpose reads."""
+def reverse(update: Update, program: ScalarProgram, adjoint_of: Mapping[Node, Node], most_taped: int) -> Reversal:
+    """Transpose a phase, and find the forward values that its transpose reads.
+
+    If they are more than `most_taped`, the phase's inputs are taped instead, and they are computed again.
+    """
     pullback = transpose(((update.tangents[name], adjoint_of[name]) for name in update.tangents), program.tangent_of)
     backward = _linear_nodes(pullback.roots(), set(adjoint_of.values()))
     inside = set(backward)
     read = [arg for node in backward for arg in node.args] + pullback.roots()
-    return Reversal([node for node in dict.fromkeys(read) if node.varying and node not in inside], pullback)
-
-
-def cost(roots: Iterable[Node]) -> int:
-    """About how many instructions each path spends on `roots`."""
-    return sum(node.varying and bool(node.args) for node in in_order(roots))
+    residuals = [node for node in dict.fromkeys(read) if node.varying and node not in inside]
+    inputs = [node for node in in_order(residuals) if node.op == "symbol" and node.varying]
+    return Reversal(inputs if len(residuals) > max(most_taped, len(inputs)) else residuals, pullback)

@@ -207,3 +207,8 @@ def rewrite(
         rebuilt = node if same else make(node.op, node.dtype, *args, detail=node.detail)
         new[node] = rule(rebuilt) if rule else rebuilt
     return [new[root] for root in roots]
+
+
+def cost(roots: Iterable[Node]) -> int:
+    """About how many instructions each path spends on `roots`."""
+    return sum(node.varying and bool(node.args) for node in in_order(roots))

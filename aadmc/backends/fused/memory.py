@@ -123,7 +123,7 @@ class Totals:
     def add(
         self, deposits: Sequence[Deposit], valid: Node | None = None, running: Mapping[int, Variable] | None = None
     ) -> None:
-        """Add the valid lanes' deposits. Those at fixed positions go to `running` if it is given."""
+        """Add the valid lanes' deposits. Those at fixed positions go to `running` if it has them."""
         rows: dict[tuple[int, Node, int], list[Node]] = {}
         for entry, position, value in deposits:
             row = rows.setdefault((entry.slot, position, entry.width), [constant(0, value.dtype)] * entry.width)
@@ -131,7 +131,7 @@ class Totals:
         for (slot, position, _), row in rows.items():
             row = row if valid is None else [select(valid, value, 0.0) for value in row]
             at = position + self.offsets[slot]
-            if at.is_constant() and running is not None:
+            if at.is_constant() and running and at.detail in running:
                 running[at.detail].set(running[at.detail].get() + row[0])
             elif at.is_constant():
                 self.add_by_lane(at.detail, row[0])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from aadmc.backends.fused.graph import I32, Node, constant, in_order, make, rewrite, symbol
+from aadmc.backends.fused.graph import I32, Node, constant, cost, in_order, make, rewrite, symbol
 from aadmc.backends.fused.lowering import lower
 from aadmc.backends.fused.tables import Entry, Table, nodes_of
 from aadmc.core.protocol import Factors, Noise
@@ -79,6 +79,9 @@ class ScalarProgram:
             start=kept(self.start),
             phases=[kept(phase) for phase in self.phases],
         )
+
+    def step_cost(self) -> int:
+        return cost(value for phase in self.phases for value in phase.values.values())
 
     def given_zero(self, loads: Sequence[Node]) -> "ScalarProgram":
         """The program for when some entries of the data are 0. Their tangents stay."""

@@ -64,7 +64,9 @@ def window(operand: Array | Table, starts: Sequence[Node], sizes: Sequence[int])
     strides = []
     for axis, (start, size) in enumerate(zip(starts, sizes, strict=True)):
         last = operand.shape[axis] - size
-        start = minimum(maximum(start, 0), last).to(I32) if last else constant(0, I32)
+        start = (
+            minimum(start if start.dtype.kind == "u" else maximum(start, 0), last).to(I32) if last else constant(0, I32)
+        )
 
         def cut(array: Array, at: int, axis: int = axis, size: int = size) -> Array:
             return array[(slice(None),) * axis + (slice(at, at + size),)]

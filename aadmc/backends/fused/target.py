@@ -28,6 +28,8 @@ class Target(ABC):
     unrolls: bool
     #: Whether the reverse sweep reruns each block from a checkpoint, rather than taping every step.
     replays: bool
+    #: The most values of one phase that are worth taping. A replayed block's tape is held in registers.
+    most_taped: int
     #: How many jobs fill the processor, and how many draws it makes in a fifth of a second.
     ideal_jobs: int
     draws_per_wave: int
@@ -94,8 +96,8 @@ class Target(ABC):
         """Orders the body's memory accesses against those of other lanes before and after it."""
 
     @abstractmethod
-    def compile(self) -> Any:
-        """Machine code or PTX for what has been written to `code`."""
+    def compile(self, sweeps: bool) -> Any:
+        """Machine code or PTX for what has been written to `code`, which may hold reverse `sweeps`."""
 
     @abstractmethod
     def launch(self, compiled: Any, reals: Array, integers: Array, shape: tuple[int, int], scratch: int) -> Array:

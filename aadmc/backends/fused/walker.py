@@ -1,21 +1,30 @@
-"""Writes the code that moves one vector of paths: forwards, and backwards over a tape."""
+"""Writes the code that moves one vector of paths forwards."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
-from aadmc.backends.fused import derivatives
 from aadmc.backends.fused.code import Variable, whole
-from aadmc.backends.fused.derivatives import Pullback
-from aadmc.backends.fused.graph import I32, U64, Node, constant, make, minimum, rewrite, select, symbol
+from aadmc.backends.fused.graph import (
+    I32,
+    U64,
+    Node,
+    cost,
+    make,
+    maximum,
+    minimum,
+    rewrite,
+    symbol,
+)
 from aadmc.backends.fused.memory import Scratch, Stack, Totals
-from aadmc.backends.fused.scalar_program import Deposit, ScalarProgram, lower_function
+from aadmc.backends.fused.scalar_program import Deposit, ScalarProgram, Update, lower_function
 from aadmc.random.draws import GROUP, Source
 
 State = dict[Node, Variable]
 Values = Mapping[Node, Node]
+
+_SMALL_STEP = 48
 
 
 class Job(NamedTuple):
@@ -87,23 +96,35 @@ class Walker:
     def finish(self, deposits: Sequence[Deposit], values: Values, valid: Node) -> None:
         self.job.totals.add(self.deposits(deposits, values, self.job.steps - 1), valid)
 
-    def advance(self, state: State, offset: Node, block: Node, tape: "_Tape | None" = None) -> None:
+    def advance_through(self, state: State, offset: Node, begin: Node, end: Node) -> None:
+        """Take a range of blocks. Where steps are written out and small, whole blocks skip the test for the last."""
+        if self.target.unrolls and self.job.capacity > 1 and self.program.step_cost() <= _SMALL_STEP:
+            complete = minimum(end, self.job.steps / self.target.block_steps)
+            for block in self.code.loop(begin, complete):
+                self.advance(state, offset, block, complete=True)
+            begin = maximum(begin, complete)
+        for block in self.code.loop(begin, end):
+            self.advance(state, offset, block)
+
+    def advance(
+        self, state: State, offset: Node, block: Node, tape: "Tape | None" = None, complete: bool = False
+    ) -> None:
         """Take one block of steps."""
         length = self.target.block_steps
-        remaining = minimum(self.job.steps - block * length, length)
+        remaining = whole(length) if complete else self.steps_in(block)
         for kind, names, buffer in self._noise:
             groups = -(-len(names) * length // GROUP)
             for group in self.repeat(groups, (remaining * len(names) + (GROUP - 1)) / GROUP):
                 for at, value in enumerate(self._draw(kind, offset, block * groups + group)):
                     buffer.put(group * GROUP + at, [value])
-        for within, step in self.steps_of(block):
+        for within, step in self.steps_of(block, remaining):
             noise = {
                 name: buffer.get(within * len(names) + at)[0]
                 for _, names, buffer in self._noise
                 for at, name in enumerate(names)
             }
             for number, phase in enumerate(self.program.phases):
-                with self.guarded(phase.guard, step):
+                with self.guarded(phase, step):
                     residuals = tape.residuals[number] if tape else []
                     values = self.evaluate([*phase.values.values(), *residuals], (old := read(state)) | noise, step)
                     self._update(state, old, dict(zip(phase.values, values, strict=False)))
@@ -114,7 +135,8 @@ class Walker:
         """Assign the state. What changes only on a path's own date waits behind a test for any such lane."""
         rare: dict[Node, list[Node]] = {}
         for name, value in new.items():
-            if value.op == "select" and value.args[2] is old[name] and _picks_one_step(value.args[0]):
+            keeps = value.op == "select" and value.args[2] is old[name]
+            if keeps and _picks_one_step(value.args[0]) and not self.target.unrolls:
                 rare.setdefault(value.args[0], []).append(name)
             elif value is not old[name]:
                 state[name].set(value)
@@ -126,24 +148,35 @@ class Walker:
         """A loop of `count` turns written out, or a rolled one of only the `needed` turns."""
         return map(whole, range(count)) if self.target.unrolls else self.code.loop(0, needed)
 
-    def steps_of(self, block: Node, backwards: bool = False) -> Iterator[tuple[Node, Node]]:
-        """A loop over a block's live steps: each one's position in the block, and its number."""
+    def steps_in(self, block: Node) -> Node:
+        return minimum(self.job.steps - block * self.target.block_steps, self.target.block_steps)
+
+    def steps_of(self, block: Node, remaining: Node, backwards: bool = False) -> Iterator[tuple[Node, Node]]:
+        """A loop over a block's `remaining` live steps: each one's position in the block, and its number."""
         length = self.target.block_steps
-        remaining = minimum(self.job.steps - block * length, length)
         for turn in self.repeat(length, remaining):
             within = ((whole(length) if self.target.unrolls else remaining) - 1 - turn) if backwards else turn
             with self.code.when(within < remaining if self.target.unrolls and within.detail else None):
                 yield within, block * length + within
 
     @contextmanager
-    def guarded(self, guard: Node | None, step: Node) -> Iterator[None]:
-        with self.code.when(guard and self.evaluate([guard], {}, step)[0]):
+    def guarded(self, phase: Update, step: Node) -> Iterator[None]:
+        guard = phase.guard
+        with (
+            self.code.when(guard and self.evaluate([guard], {}, step)[0]),
+            self.code.region() if is_rare(phase) else nullcontext(),
+        ):
             yield
 
     def _draw(self, kind: str, offset: Node, *group: Node) -> list[Node]:
         symbols, results = _draws(self.job.source, kind)
         path = self.job.first_path + offset.to(U64)
         return rewrite(results, dict(zip(symbols, (self.job.key, path, *group), strict=True)))
+
+
+def is_rare(phase: Update) -> bool:
+    """Whether a phase is large and runs only on some steps, so that it should hold no registers between them."""
+    return phase.guard is not None and cost(phase.values.values()) > 16
 
 
 def _picks_one_step(condition: Node) -> bool:
@@ -154,95 +187,8 @@ def read(state: State) -> dict[Node, Node]:
     return {name: variable.get() for name, variable in state.items()}
 
 
-class _Tape(NamedTuple):
+class Tape(NamedTuple):
     """For each phase: the forward values that its transpose reads, and where they are kept."""
 
     residuals: list[list[Node]]
     stacks: list[Stack]
-
-
-class Reverse:
-    """The reverse sweep of a program: its cost does not depend on how many inputs there are."""
-
-    def __init__(self, program: ScalarProgram) -> None:
-        self.program = program
-        self.adjoint_of = {name: symbol(name.dtype) for name in program.tangent_of}
-        self.phases = [derivatives.reverse(phase, program, self.adjoint_of) for phase in program.phases]
-        self.start = derivatives.reverse(program.start, program, self.adjoint_of).pullback
-        self.finish = derivatives.finish_pullback(program)
-
-    def deposits(self) -> list[Deposit]:
-        pullbacks = (self.finish, self.start, *(phase.pullback for phase in self.phases))
-        return [deposit for pullback in pullbacks for deposit in pullback.deposits]
-
-    def write(self, walker: Walker, offset: Node, valid: Node) -> None:
-        """Run the paths forwards, then backwards, and deposit their results."""
-        code, target, job = walker.code, walker.target, walker.job
-        residuals = [phase.residuals for phase in self.phases]
-        length = target.block_steps if target.replays else job.capacity
-        stacks = [Stack(job.scratch, _types(each), length, target.replays and target.unrolls) for each in residuals]
-        tape = _Tape(residuals, stacks)
-        saved = self._needed_for(residuals) if target.replays else []
-        checkpoints = Stack(job.scratch, _types(saved), job.capacity // target.block_steps + 1, False)
-        state = walker.hold(walker.start(offset))
-        blocks_run = code.variable(I32, False, 0)
-
-        def unfinished() -> Node:
-            more = blocks_run.get() < walker.blocks
-            if self.program.settled is None:
-                return more
-            return more & (target.count(valid & ~walker.settled(read(state))) > 0)
-
-        with code.region(), code.while_(unfinished):
-            block = blocks_run.get()
-            checkpoints.put(block, [state[name].get() for name in saved])
-            walker.advance(state, offset, block, None if target.replays else tape)
-            blocks_run.set(block + 1)
-
-        with code.region():
-            final = read(state)
-            walker.finish(self.finish.deposits, final, valid)
-            seeds = walker.evaluate([self.finish.state[name] for name in self.adjoint_of], final, job.steps - 1)
-            adjoints = {
-                name: code.variable(name.dtype, initial=select(valid, seed, 0.0))
-                for name, seed in zip(self.adjoint_of.values(), seeds, strict=True)
-            }
-        fixed = [each for phase in self.phases for each in phase.pullback.deposits if each.position.is_constant()]
-        running = {job.totals.place(each): code.variable(each.value.dtype, initial=0.0) for each in fixed}
-
-        def pull_back(pullback: Pullback, taped: Values, step: Node, running: Mapping[int, Variable] | None) -> None:
-            values = {**read(adjoints), **taped}
-            job.totals.add(walker.deposits(pullback.deposits, values, step), running=running)
-            earlier = walker.evaluate([pullback.state[name] for name in self.adjoint_of], values, step)
-            code.assign([*adjoints.values()], earlier)
-
-        with code.region():
-            last = blocks_run.get() - 1
-            for turn in code.loop(0, last + 1):
-                if target.replays:
-                    code.assign([state[name] for name in saved], checkpoints.get(last - turn))
-                    walker.advance(state, offset, last - turn, tape)
-                for within, step in walker.steps_of(last - turn, backwards=True):
-                    for phase, reversal, stack in reversed(
-                        [*zip(self.program.phases, self.phases, stacks, strict=True)]
-                    ):
-                        with walker.guarded(phase.guard, step):
-                            taped = stack.get(within if target.replays else step)
-                            pull_back(
-                                reversal.pullback, dict(zip(reversal.residuals, taped, strict=True)), step, running
-                            )
-        with code.region():
-            pull_back(self.start, walker.start_noise(offset), whole(0), None)
-            for place, variable in running.items():
-                job.totals.add_by_lane(place, variable.get())
-
-    def _needed_for(self, residuals: list[list[Node]]) -> list[Node]:
-        """The state from which a block's residuals can be computed again."""
-        entry, position, _ = self.program.deposits[0]
-        wanted = [Deposit(entry, position, node) for each in residuals for node in each]
-        nothing = constant(0, self.program.objective.dtype)
-        return replace(self.program, deposits=wanted, objective=nothing, settled=None).pruned().state
-
-
-def _types(nodes: Sequence[Node]) -> list:
-    return [node.dtype for node in nodes]

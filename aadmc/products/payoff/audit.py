@@ -1,5 +1,6 @@
 """Reads a payoff's jaxprs for jumps that pathwise derivatives would miss, and for smoothing that would bias."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from aadmc.core.rules import InputError
 from aadmc.core.types import Array, PyTree
 from aadmc.products.payoff.conditions import condition
 
-_COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
+_COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne", "lt_to", "le_to", "eq_to"}
 _STEPS = _COMPARISONS | {"sign", "floor", "ceil", "round", "rem", "argmin", "argmax"}
 # These can leave a result where it was although an operand moves.
 _FLATTENING = {"max", "min", "clamp", "select_n", "reduce_max", "reduce_min"}
@@ -78,8 +79,8 @@ class _Reader:
     def start(self, final: bool, on_path: dict[int, bool]) -> None:
         self._final, self._on_path, self._conditions = final, on_path, 0
 
-    def read(self, jaxpr: Any, arguments: Sequence[_Value]) -> list[_Value]:
-        return interpret(jaxpr, arguments, self._apply, self._constant, opaque=_CONTINUOUS)
+    def read(self, jaxpr: Any, arguments: Sequence[_Value], call: str = "an unknown line") -> list[_Value]:
+        return interpret(jaxpr, arguments, functools.partial(self._apply, call), self._constant, inline=False)
 
     def _constant(self, value: Array) -> _Value:
         if getattr(value, "shape", None) != () or isinstance(value, jax.core.Tracer):
@@ -89,8 +90,11 @@ class _Reader:
     def _name(self, *parts: Any) -> int:
         return self._names.setdefault(parts, len(self._names))
 
-    def _apply(self, equation: Any, operands: list[_Value]) -> list[_Value]:
-        name, where = equation.primitive.name, source_info_util.summarize(equation.source_info)
+    def _apply(self, call: str, equation: Any, operands: list[_Value]) -> list[_Value]:
+        # An equation inside a library function has no line of its own, so the call's stands in.
+        name, where = equation.primitive.name, source_info_util.summarize(equation.source_info) or call
+        if name == "jit" and equation.params["name"] not in _CONTINUOUS:
+            return self.read(equation.params["jaxpr"], operands, where)
         result = _Value(
             self._name(name, str(equation.params) * (name != "sub"), *(each.name for each in operands)),
             moves=any(each.moves for each in operands),
