@@ -92,7 +92,7 @@ def test_ptx_generates_without_a_gpu(option, dtype):
 def test_vector_code_generates_for_other_processors(processor, instruction, monkeypatch):
     program, machine = simulation(LISTED, MARKET)[0].program, processor.machine()
     monkeypatch.setattr(
-        CpuTarget, "compile", lambda self, sweeps: machine.emit_assembly(optimised(self.text(), machine))
+        CpuTarget, "compile", lambda self, swept_values: machine.emit_assembly(optimised(self.text(), machine))
     )
     with jax.enable_x64(True):
         assert instruction in FusedBackend(program, CpuTarget(processor), 256, adjoint=True).compiled

@@ -27,7 +27,7 @@ def compiled(function, x):
             (result,) = lower_function(function, target.load_lanes(address(target.reals, at, x.dtype), x.dtype))
             target.store_lanes(address(target.sums, at + whole(0), x.dtype), result.to(x.dtype))
     out = np.empty_like(x)
-    target.compile(sweeps=False).function(x.ctypes.data, None, out.ctypes.data, None, None, 0)
+    target.compile(swept_values=0).function(x.ctypes.data, None, out.ctypes.data, None, None, 0)
     return out
 
 

@@ -1,5 +1,6 @@
 """Picks the back end for a program and a device."""
 
+import threading
 from typing import Any
 
 from aadmc.backends.backend import Backend
@@ -12,6 +13,9 @@ from aadmc.backends.xla.backend import XlaBackend
 from aadmc.core.rules import refuse
 from aadmc.program.path_program import PathProgram
 
+# Expression graphs share one table of nodes.
+_compiler = threading.Lock()
+
 
 def choose_backend(
     wanted: str, program: PathProgram, device: Any, sections: int, adjoint: bool
@@ -20,7 +24,8 @@ def choose_backend(
     reason = None
     if wanted != "xla":
         try:
-            return FusedBackend(program, _target(device), sections, adjoint), None
+            with _compiler:
+                return FusedBackend(program, _target(device), sections, adjoint), None
         except Unsupported as error:
             reason = f"the fused back end does not support {error}"
         if wanted == "fused":

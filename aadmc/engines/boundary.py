@@ -18,6 +18,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from aadmc.core.types import Array, is_traced
+from aadmc.engines.progress import with_progress
 
 #: Maps (leaves, order, platform) to the result with `order` more axes. Entry 0 of such an axis is the
 #: value, and the others are the derivatives in each number of the leaves. The platform is None unless
@@ -89,9 +90,9 @@ def _shapes(*operands: Any, call: _Call) -> list[Any]:
 
 @_primitive.def_impl
 def _run_now(*operands: Array, call: _Call) -> list[Array]:
-    rows = zip(*call.flat_batch([np.asarray(x, np.float64) for x in operands]), strict=True)
+    rows = list(zip(*call.flat_batch([np.asarray(x, np.float64) for x in operands]), strict=True))
     with jax.enable_x64(True):
-        results = [np.asarray(call.one(row, None)) for row in rows]
+        results = [np.asarray(call.one(row, None)) for row in with_progress(rows, "Mapping")]
     if not results:
         return [jnp.zeros(shape, call.dtype) for _, shape in call.outputs()]
     return jax.device_put(call.split(np.stack(results)))

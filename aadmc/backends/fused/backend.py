@@ -40,7 +40,7 @@ class FusedBackend:
         self.layout = Layout(self._reals | self._integers, sums, whole_vectors, program.capacity)
 
         self.scratch = write_kernel(self.plans, target, self.layout, target.source(program.dtype))
-        self.compiled = target.compile(sweeps=any(plan.reverse for plan in self.plans))
+        self.compiled = target.compile(max(plan.reverse.carried_values() if plan.reverse else 0 for plan in self.plans))
         affordable = _MEMORY_BUDGET // (self.scratch + 8 * whole_vectors)
         # Small jobs even out the load, but a pool wants many paths, and each job has sums of its own.
         small = program.settled is None and whole_vectors <= _FEW_SUMS

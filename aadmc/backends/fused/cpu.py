@@ -193,7 +193,7 @@ class CpuTarget(Target):
             f"{enter}\ncall void @run({parameters})\n{leave}\nret void\n}}\n{self.code.declarations()}"
         )
 
-    def compile(self, sweeps: bool) -> "_Compiled":
+    def compile(self, swept_values: int) -> "_Compiled":
         return _compile(self.text(), self.processor)
 
     def launch(self, compiled: Any, reals: Array, integers: Array, shape: tuple[int, int], scratch: int) -> Array:

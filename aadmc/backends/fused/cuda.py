@@ -19,8 +19,6 @@ from aadmc.random.draws import Source
 # XLA's own name for its PTX custom call, and the one name here that JAX does not document.
 _LAUNCH_TARGET = "__gpu$xla.gpu.ptx"
 _WARP = 32
-# Left alone, a reverse sweep takes so many registers that too few warps run to hide its latency.
-_SWEEP_REGISTERS = 128
 _ALL_LANES = "i32 -1"
 
 
@@ -158,9 +156,11 @@ class CudaTarget(Target):
         yield
         self.code.line(barrier)
 
-    def compile(self, sweeps: bool) -> str:
+    def compile(self, swept_values: int) -> str:
         attributes = f'convergent nounwind "nvvm.reqntid"="{_WARP}" "denormal-fp-math-f32"="preserve-sign"'
-        attributes += f' "nvvm.maxnreg"="{_SWEEP_REGISTERS}"' * sweeps
+        if swept_values:
+            # Left alone, a reverse sweep takes so many registers that too few warps run to hide its latency.
+            attributes += f' "nvvm.maxnreg"="{96 if swept_values <= 32 else 128}"'
         header = f"define ptx_kernel void @kernel({self.parameters}) {attributes}"
         return _ptx(f"{header} {{\n{self.code.body()}\n}}\n{self.code.declarations()}")
 
@@ -184,7 +184,7 @@ def _ptx(text: str) -> str:
 def launch_failure(device: Any) -> str | None:
     """Why this JAX cannot launch PTX on `device`, or None if it can."""
     target = CudaTarget()
-    ptx, nothing = target.compile(sweeps=False), jax.device_put(np.zeros(1, np.int32), device)
+    ptx, nothing = target.compile(swept_values=0), jax.device_put(np.zeros(1, np.int32), device)
     try:
         jax.jit(lambda x: target.launch(ptx, x, x, (1, 1), 1)).lower(nothing).compile()(nothing).block_until_ready()
     except jax.errors.JaxRuntimeError as error:

@@ -28,6 +28,14 @@ class Reverse:
         pullbacks = (self.finish, self.start, *(phase.pullback for phase in self.phases))
         return [deposit for pullback in pullbacks for deposit in pullback.deposits]
 
+    def _running_deposits(self) -> list[Deposit]:
+        """The deposits that a path sums in registers, step by step."""
+        frequent = [each for phase, each in zip(self.program.phases, self.phases, strict=True) if not is_rare(phase)]
+        return [each for phase in frequent for each in phase.pullback.deposits if each.position.is_constant()]
+
+    def carried_values(self) -> int:
+        return len(self.program.state) + len(self.adjoint_of) + len(self._running_deposits())
+
     def sweeps_every_path(self) -> bool:
         """Whether some of the final state's adjoint is the same for all paths, as that of cash paid is."""
         return any(not (seed.varying or seed.is_constant(0)) for seed in self.finish.state.values())
@@ -72,9 +80,7 @@ class Reverse:
                 name: code.variable(name.dtype, initial=select(valid, seed, 0.0))
                 for name, seed in zip(self.adjoint_of.values(), seeds, strict=True)
             }
-        frequent = [each for phase, each in zip(self.program.phases, self.phases, strict=True) if not is_rare(phase)]
-        fixed = [each for phase in frequent for each in phase.pullback.deposits if each.position.is_constant()]
-        running = {job.totals.place(each): code.variable(each.value.dtype, initial=0.0) for each in fixed}
+        running = {job.totals.place(each): code.variable(each.value.dtype, initial=0.0) for each in self._running_deposits()}
 
         def pull_back(pullback: Pullback, taped: Values, step: Node, running: Mapping[int, Variable] | None) -> None:
             values = {**read(adjoints), **taped}

@@ -96,8 +96,8 @@ class Target(ABC):
         """Orders the body's memory accesses against those of other lanes before and after it."""
 
     @abstractmethod
-    def compile(self, sweeps: bool) -> Any:
-        """Machine code or PTX for what has been written to `code`, which may hold reverse `sweeps`."""
+    def compile(self, swept_values: int) -> Any:
+        """Machine code or PTX for what has been written to `code`, whose reverse sweep, if any, carries so many values."""
 
     @abstractmethod
     def launch(self, compiled: Any, reals: Array, integers: Array, shape: tuple[int, int], scratch: int) -> Array:
