@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
 from aadmc.core.inputs import field
 from aadmc.core.protocol import Event, Now
@@ -37,7 +38,7 @@ class Cliquet(Product):
     """
 
     maturity: Array = field(TIME)
-    resets: Any = field(Schedule())
+    resets: Any = field(Schedule(may_be_empty=True))
     local_floor: Array = field(_LIMIT, default=None)
     local_cap: Array = field(_LIMIT, default=None)
     global_floor: Array = field(_LIMIT, default=None)
@@ -51,6 +52,11 @@ class Cliquet(Product):
             floor, cap = getattr(self, f"{scope}_floor"), getattr(self, f"{scope}_cap")
             if floor is not None and cap is not None and not is_traced(floor, cap) and cap < floor:
                 raise refuse(f"Cliquet {scope}_cap", cap, f"it must be at least {scope}_floor, {floor:g}")
+        if np.shape(self.resets) == (0,) and len(self.past_fixings) < 2:
+            raise refuse("Cliquet resets", self.resets, "a cliquet needs a period: give a reset, or two past_fixings")
+
+    def grows_with_spot(self) -> bool:
+        return self.local_cap is None and self.global_cap is None
 
     def prepare(self, setting: Setting) -> _Terms:
         past, local = self.past_fixings, (self.local_floor, self.local_cap)

@@ -3,11 +3,12 @@
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from aadmc.core.guarded import root
 from aadmc.core.inputs import field
 from aadmc.core.protocol import Event, Factors, Now
-from aadmc.core.rules import LEVEL, STRIKE
+from aadmc.core.rules import LEVEL, STRIKE, refuse
 from aadmc.core.types import Array
 from aadmc.products.monitoring import FAR
 from aadmc.products.option import Option, Vanilla
@@ -26,8 +27,13 @@ class Lookback(Option):
     """
 
     strike: Array = field(STRIKE.but(optional=True))
-    monitoring: Any = field(MONITORING)
+    monitoring: Any = field(MONITORING.but(may_be_empty=True))
     past_extreme: Array = field(LEVEL.but(optional=True), default=None)
+
+    def check(self) -> None:
+        super().check()
+        if np.shape(self.monitoring) == (0,) and self.past_extreme is None:
+            raise refuse("Lookback monitoring", self.monitoring, "an extreme needs a date: give one, or past_extreme")
 
     @property
     def _side(self) -> float:
@@ -60,5 +66,8 @@ class Lookback(Option):
         vanilla, past = terms
         if isinstance(self.monitoring, str):
             extreme = self._further(extreme, now.log_return)
-        level = now.initial_spot * jnp.exp(extreme)
-        return now.discount * vanilla.on_or_against(level if past is None else self._further(level, past), now)
+        observed = self._side * extreme > -FAR
+        level = now.initial_spot * jnp.exp(jnp.where(observed, extreme, 0.0))
+        if past is not None:
+            level = jnp.where(observed, self._further(level, past), past)
+        return now.discount * vanilla.on_or_against(level, now)

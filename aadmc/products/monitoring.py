@@ -5,6 +5,7 @@ discounts and H(k) says whether a barrier is hit by date k. The sum is small, so
 random term of it. That is unbiased, and keeps smoothing and discounting out of the loop over dates.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -67,8 +68,17 @@ class OnDates(NamedTuple):
     def _margins(self, watch: Watch, extremes: Array) -> Array:
         return jnp.array(self.sides) * (extremes - watch.levels)
 
-    def alive(self, watch: Watch, state: _Extremes, now: Now) -> Array:
-        return _all(smooth_step(self._margins(watch, state.so_far), watch.width))
+    def alive(self, watch: Watch, state: _Extremes, now: Now, *also: tuple[float, Array]) -> Array:
+        """The weight of a path that hits no barrier, and is inside `also`: more levels, as (side, margin).
+
+        This is the mean of the hard indicator over one shift of every level. Steps that were multiplied
+        would shift each apart, and be biased where two levels lie within a width of each other.
+        """
+        margins = [*zip(self.sides, self._margins(watch, state.so_far), strict=True), *also]
+        by_side = ([margin for side, margin in margins if side == wanted] for wanted in (1.0, -1.0))
+        least = [functools.reduce(jnp.minimum, each) for each in by_side if each]
+        steps = [smooth_step(each, watch.width) for each in least]
+        return steps[0] if len(steps) == 1 else jnp.where(least[0] + least[1] > 0, steps[0] - (1.0 - steps[1]), 0.0)
 
     def dead(self, watch: Watch, state: _Extremes) -> Array:
         return (self._margins(watch, state.so_far) <= -watch.width).any()
@@ -76,7 +86,3 @@ class OnDates(NamedTuple):
     def paid_at_hit(self, watch: Watch, state: _Extremes, now: Now) -> Array:
         alive_at_sampled = self.alive(watch, state._replace(so_far=state.by_sampled), now)
         return watch.paid_on_dates(self.alive(watch, state, now), state.sampled, alive_at_sampled)
-
-
-def _all(weights: Array) -> Array:
-    return weights[0] if len(weights) == 1 else weights[0] * weights[1]

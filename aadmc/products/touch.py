@@ -1,13 +1,15 @@
 """One-touch and no-touch options."""
 
+from collections.abc import Callable
 from typing import Any
 
 from aadmc.core.inputs import field
 from aadmc.core.protocol import Now
 from aadmc.core.rules import LEVEL, TIME, Choice, refuse
 from aadmc.core.types import Array
+from aadmc.products.monitoring import Watch
 from aadmc.products.product import Setting
-from aadmc.products.watched import MONITORING, SIDES, Outcomes, Watched
+from aadmc.products.watched import MONITORING, SIDES, Watched
 
 
 class Touch(Watched):
@@ -31,6 +33,8 @@ class Touch(Watched):
         super().check()
         if self.paid == "hit" and self.kind == "no-touch":
             raise refuse("Touch paid", self.paid, 'a no-touch pays only if there is no hit: use "expiry"')
+        if self.paid == "hit" and self.payment is not None:
+            raise refuse("Touch payment", self.payment, 'this touch is paid at the hit: drop it, or use paid="expiry"')
 
     def sides(self) -> tuple[float, ...]:
         return (SIDES[self.direction],)
@@ -41,10 +45,10 @@ class Touch(Watched):
     def hit_settles(self) -> bool:
         return True
 
-    def own_terms(self, setting: Setting) -> tuple[Array, Array | None]:
+    def own_terms(self, setting: Setting, watch: Watch) -> tuple[Array, Array | None]:
         return self.payout, self.payout if self.paid == "hit" else None
 
-    def outcomes(self, terms: Array, now: Now) -> Outcomes:
+    def at_maturity(self, terms: Array, alive: Callable[..., Array], now: Now) -> Array:
         if self.paid == "hit":
-            return Outcomes()
-        return Outcomes(hit=now.discount * terms) if self.kind == "one-touch" else Outcomes(missed=now.discount * terms)
+            return 0.0
+        return terms * (1.0 - alive() if self.kind == "one-touch" else alive())

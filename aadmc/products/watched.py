@@ -1,6 +1,8 @@
 """The base of products that a barrier knocks in or out."""
 
+import functools
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax.numpy as jnp
@@ -16,13 +18,6 @@ from aadmc.products.product import Product, Setting
 
 MONITORING = Schedule(continuous=True)
 SIDES = {"down": 1.0, "up": -1.0}
-
-
-class Outcomes(NamedTuple):
-    """The value today of what a path pays at maturity, if it has hit a barrier and if it has not."""
-
-    hit: Array = 0.0
-    missed: Array = 0.0
 
 
 class _Terms(NamedTuple):
@@ -49,11 +44,12 @@ class Watched(Product):
     def barriers(self) -> tuple[Array, ...]: ...
 
     @abstractmethod
-    def own_terms(self, setting: Setting) -> tuple[PyTree, Array | None]:
-        """The terms that `outcomes` reads, and the cash paid at a hit, if any."""
+    def own_terms(self, setting: Setting, watch: Watch) -> tuple[PyTree, Array | None]:
+        """The terms that `at_maturity` reads, and the cash paid at a hit, if any."""
 
     @abstractmethod
-    def outcomes(self, terms: PyTree, now: Now) -> Outcomes: ...
+    def at_maturity(self, terms: PyTree, alive: Callable[..., Array], now: Now) -> Array:
+        """What a path pays at maturity, before discounting. `alive()` is its weight of having hit no barrier."""
 
     @abstractmethod
     def hit_settles(self) -> bool:
@@ -65,19 +61,17 @@ class Watched(Product):
 
     def prepare(self, setting: Setting) -> _Terms:
         dates, barriers = setting.dates(self.monitoring), jnp.stack(self.barriers())
-        levels, (own, at_hit) = setting.log_level(barriers), self.own_terms(setting)
-        today = dates.starts_today() & (dates.time(dates.count) > 0)
+        continuous, jumps = isinstance(self.monitoring, str), setting.jumps_at_maturity
+        today = continuous | (dates.starts_today() & (dates.time(dates.count) > 0))
         breached = (self.breached.count > 0) | (today & (np.array(self.sides()) * (setting.spot - barriers) <= 0).any())
-        if isinstance(self.monitoring, str):
-            jumps = setting.jumps_at_maturity
+        if continuous:
             width = None if jumps is None else jumps * setting.width(self.maturity / 256)
-            # Timing a continuous hit costs more than all the rest.
-            at_hit = None if at_hit is None else OftenZero(at_hit)
         else:
             width = setting.width(dates.interval())
-            # The bands of two barriers must not meet.
-            width = jnp.minimum(width, jnp.ptp(levels) / 4) if len(levels) > 1 else width
-        return _Terms(own, Watch(levels, width, dates, setting.rate, today.astype(np.int32), breached), at_hit)
+        watch = Watch(setting.log_level(barriers), width, dates, setting.rate, today.astype(np.int32), breached)
+        own, at_hit = self.own_terms(setting, watch)
+        # Timing a continuous hit costs more than all the rest.
+        return _Terms(own, watch, OftenZero(at_hit) if continuous and at_hit is not None else at_hit)
 
     def events(self) -> tuple[Event, ...]:
         return (Event(self.monitoring, lambda terms, state, now: self._monitor.observe(terms.watch, state, now)),)
@@ -86,8 +80,8 @@ class Watched(Product):
         return self._monitor.init(terms.watch, uniform)
 
     def value(self, terms: _Terms, state: PyTree, now: Now) -> Array:
-        alive, outcomes = self._monitor.alive(terms.watch, state, now), self.outcomes(terms.own, now)
-        value = alive * outcomes.missed + (1.0 - alive) * outcomes.hit
+        alive = functools.partial(self._monitor.alive, terms.watch, state, now)
+        value = now.discount * self.at_maturity(terms.own, alive, now)
         if terms.at_hit is None:
             return value
         paid = self._monitor.paid_at_hit(terms.watch, state, now)

@@ -147,10 +147,15 @@ def _uneven(capacity: int, inputs: Any, anchor: Any, density: Array | None) -> T
     times, keys = (jnp.concatenate([each.values for each in side]) for side in (lists, anchored))  # type: ignore[misc]
     live = jnp.concatenate([each.live for each in anchored]) & (keys >= 0) & (keys <= horizon * (1 + _SAME_DATE))
 
+    # Today does not move: a step of no length has no pathwise derivative in its length.
+    times = jnp.where((keys == 0) & (horizon > 0), 0.0, jnp.where(keys > horizon, maturity, times))
     keys = jnp.where(live, jnp.minimum(keys, horizon), jnp.inf)
     order = jnp.argsort(keys, stable=True)
-    apart = (jnp.diff(keys[order]) > horizon * _SAME_DATE) | (jnp.diff(jnp.asarray(owner)[order]) == 0)
-    opens = live[order] & jnp.concatenate([np.array([True]), apart])
+    apart = jnp.diff(keys[order], prepend=-jnp.inf) > horizon * _SAME_DATE
+    # Two dates of one schedule never share a step, even with another schedule's date between them.
+    cluster = jnp.zeros(len(keys), np.int32).at[order].set(jnp.cumsum(apart, dtype=np.int32))
+    repeats = (jnp.diff(cluster, prepend=0) == 0) & (np.diff(owner, prepend=-1) == 0) & jnp.roll(live, 1)
+    opens = live[order] & (apart | repeats[order])
     sorted_interval = jnp.cumsum(opens, dtype=np.int32) - 1
     interval = jnp.where(live, jnp.zeros_like(sorted_interval).at[order].set(sorted_interval), capacity)
     intervals = sorted_interval[-1] + 1
