@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import QuantLib as ql
-from references import HAUG_BARRIERS
+from references import HARD_HESTON, HAUG_BARRIERS, LEWIS_HESTON
 from scipy import integrate, stats
 
 import aadmc as am
@@ -15,6 +15,8 @@ import aadmc as am
 ENGINE = am.Analytic()
 MARKET = am.BlackScholes(100, 0.2, 0.05)
 CALL = am.European("call", 100, 1)
+HESTON = am.Heston(100, 0.05, 0.04, 1.5, 0.04, 0.3, -0.7)
+RATES, VOLS = am.ZeroCurve([0.5, 2], [0.01, 0.04]), am.VolCurve([0.5, 2], [0.3, 0.2])
 KINDS = ("call", "put")
 KNOCKS = {
     "down-out": ql.Barrier.DownOut,
@@ -318,6 +320,58 @@ def test_new_numbers_do_not_recompile(compilations):
     assert not compilations
 
 
+def test_heston_tables():
+    for row in LEWIS_HESTON:
+        model = am.Heston(row.spot, row.rate, row.v0, row.kappa, row.theta, row.xi, row.rho, row.dividend_yield)
+        prices = [price(am.European(kind, row.strike, row.maturity), model) for kind in KINDS]
+        assert prices == pytest.approx([row.call, row.put], abs=1e-9)
+    for row in HARD_HESTON:
+        model = am.Heston(row.spot, row.rate, row.v0, row.kappa, row.theta, row.xi, row.rho)
+        assert price(am.European("call", row.strike, row.maturity), model) == pytest.approx(row.call, abs=1e-7)
+    assert price(CALL.replace(maturity=0.02), HESTON) == pytest.approx(1.177516, abs=1e-6)
+    hard = ENGINE.greeks(am.European("put", 100, 1), am.Heston(100, 0, 0.04, 0.5, 0.04, 1, -0.9))
+    market = hard.gradient.model
+    assert (hard.price, market.v0, market.theta, market.xi, market.rho) == pytest.approx(
+        (4.403, 60.21, 24.75, -2.708, 2.608), rel=3e-4
+    )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_heston_digital_is_the_slope_in_the_strike(kind):
+    slope = ENGINE.greeks(am.European(kind, 105, 1), HESTON).gradient.product.strike
+    assert price(am.Digital(kind, 105, 1, payout=7), HESTON) == pytest.approx(7 * abs(slope), abs=1e-9)
+
+
+@pytest.mark.parametrize("style", [am.European, am.Digital])
+@pytest.mark.parametrize("model", [MARKET, HESTON])
+def test_curves_and_a_late_payment(style, model):
+    curves = {"rate": RATES, "dividend_yield": am.ZeroCurve([1], [0.01]), "dividends": am.CashDividends([], [])}
+    numbers = {"rate": 0.02, "dividend_yield": 0.01}
+    if model is MARKET:
+        curves["vol"], numbers["vol"] = VOLS, math.sqrt(0.045 + (0.08 - 0.045) / 3)
+    risk = ENGINE.greeks(style("call", 95, 1, payment=1.5), model.replace(**curves))
+    flat, delay = ENGINE.greeks(style("call", 95, 1), model.replace(**numbers)), math.exp(0.02 - 0.03 * 1.5)
+    assert (risk.price, risk.delta, risk.rho) == pytest.approx(
+        (delay * flat.price, delay * flat.delta, delay * (flat.rho - 0.5 * flat.price)), abs=1e-9
+    )
+    assert risk.gradient.product.payment == pytest.approx(-(0.03 + 1.5 * 0.02) * risk.price)
+
+
+@pytest.mark.parametrize("knock", ["down-out", "down-in"])
+def test_a_late_payment_delays_all_but_a_rebate_at_the_hit(knock):
+    product = barrier("call", knock, 90, rebate=3)
+    at_hit = price(product, MARKET) - price(product.replace(rebate=0), MARKET) if knock == "down-out" else 0
+    truth = at_hit + math.exp(-0.05 * 0.5) * (price(product, MARKET) - at_hit)
+    assert price(product.replace(payment=1.5), MARKET) == pytest.approx(truth, abs=1e-12)
+
+
+def test_a_breached_barrier_has_knocked():
+    out, alive = (barrier("call", f"down-{end}", 90, rebate=3).replace(breached=True) for end in ("out", "in"))
+    out, alive, vanilla = (ENGINE.greeks(product, MARKET) for product in (out, alive, CALL))
+    assert [out.price, *slopes(out)] == [3, 0, 0, 0, 1, 0, 0, 0, 0]
+    assert [alive.price, *slopes(alive)] == pytest.approx([vanilla.price, *np.insert(slopes(vanilla), 2, [0, 0])])
+
+
 class Capped(am.European):
     def value(self, terms, state, now):
         return jnp.minimum(terms.on(now.spot), 10.0)
@@ -334,6 +388,14 @@ class Shifted(am.BlackScholes):
         (am.Barrier("call", 100, 1, 95, "down-out", [0.5, 1]), MARKET, "Barrier monitoring is"),
         (Capped("call", 100, 1), MARKET, "product is 'Capped'"),
         (CALL, Shifted(100, 0.2, 0.05), "model is 'Shifted'"),
+        (CALL, am.LocalVol(100, 0.05, [0], [100], [[0.2]]), "model is 'LocalVol'"),
+        (barrier("call", "down-out", 90), HESTON, "product is 'Barrier'"),
+        (barrier("call", "down-out", 90), MARKET.replace(vol=VOLS), "vol is 'a VolCurve'"),
+        (barrier("call", "down-out", 90), MARKET.replace(rate=RATES), "rate is 'a ZeroCurve'"),
+        (barrier("call", "down-out", 90), MARKET.replace(dividend_yield=RATES), "dividend_yield is 'a ZeroCurve'"),
+        (CALL, MARKET.replace(spot=[100, 90], correlation=0), "only for one asset"),
+        (CALL, MARKET.replace(dividends=am.CashDividends([0.5], [1])), "cash dividends"),
+        (CALL, HESTON.replace(dividends=am.CashDividends([0.5], [1])), "cash dividends"),
     ],
 )
 def test_inputs_without_a_formula_are_refused(product, model, field):

@@ -26,7 +26,8 @@ _ONE_SECTION = np.ones(1, np.int64)
 class Analytic(Engine):
     """Prices by closed form, in float64 whatever JAX's precision. Every standard error is 0.
 
-    It covers `European`, `Digital` and continuously monitored `Barrier` under one-asset `BlackScholes`.
+    It covers one asset with no cash dividends: `European` and `Digital` under `BlackScholes` and `Heston`,
+    curves included, and a continuously monitored `Barrier` under `BlackScholes` with no curves.
     `price` can be differentiated three times.
 
     Args:

@@ -7,32 +7,32 @@ import jax.numpy as jnp
 
 from aadmc.core.types import Array
 from aadmc.engines.formulas.black import NO_DEVIATION, log_moneyness
-from aadmc.engines.formulas.black_scholes import european_price, horizon
 from aadmc.engines.formulas.first_passage import Passage
+from aadmc.engines.formulas.vanillas import deviation_at, european_price, horizon
 from aadmc.market.curves import zero_rate
 from aadmc.models.black_scholes import BlackScholes
 from aadmc.products.barrier import Barrier
 
 
 def barrier_price(option: Barrier, model: BlackScholes) -> Array:
-    market = horizon(model, option.maturity)
+    market, deviation = horizon(option, model), deviation_at(option.maturity, model)
     side, knocks_in = 1.0 if option.knock.startswith("down") else -1.0, option.knock.endswith("in")
     interest = zero_rate(model.rate, option.maturity) * option.maturity
     barrier, strike = (-side * log_moneyness(model.spot, level) for level in (option.barrier, option.strike))
 
     # With the barrier touched already, or no variance, whether and when it is hit is known today.
-    touched = side * (model.spot - option.barrier) <= 0
-    known = touched | (market.deviation <= NO_DEVIATION)
+    touched = (option.breached.count > 0) | (side * (model.spot - option.barrier) <= 0)
+    known = touched | (deviation <= NO_DEVIATION)
     hit_later = ~touched & (side * market.carry <= barrier)
     hit, vanilla = touched | hit_later, european_price(option, model)
 
     # Harmless stand-ins keep NaN out of the derivatives where the outcome is known.
-    deviation = jnp.where(known, 1.0, market.deviation)
+    deviation = jnp.where(known, 1.0, deviation)
     passage = Passage(jnp.where(known, -1.0, barrier), side * (market.carry - deviation**2 / 2), deviation)
     # The asset is received under its own measure, and the strike paid under that of cash.
     both_measures = passage._replace(drift=passage.drift + side * deviation**2 * jnp.array([1.0, 0.0]))
     received, paid = _exercise_chance(both_measures, strike, option.sign == side, knocks_in)
-    payoff = option.sign * market.prepaid_forward * received - option.sign * option.strike * market.discount * paid
+    payoff = market.discount * option.sign * (market.forward * received - option.strike * paid)
 
     if knocks_in:
         missed = passage.ends_above(passage.barrier) - passage.hits_and_ends_above(passage.barrier)
