@@ -26,11 +26,9 @@ def zero_rate(curve: PyTree, time: Array) -> Array:
     """The zero rate of a `ZeroCurve`, or of a plain number. It also works along a path."""
     if not isinstance(curve, ZeroCurve):
         return curve
-    return (
-        curve.rates[0] + (ramps(curve.times, time) * jnp.diff(curve.rates)).sum(-1)
-        if len(curve.times) > 1
-        else curve.rates[0]
-    )
+    if len(curve.times) == 1:
+        return curve.rates[0]
+    return curve.rates[0] + (ramps(curve.times, time) * jnp.diff(curve.rates)).sum(-1)
 
 
 def log_discount(curve: PyTree, time: Array) -> Array:

@@ -28,3 +28,14 @@ def ramps(nodes: Array, x: Array) -> Array:
     """
     fraction = (jnp.asarray(x)[..., None] - nodes[:-1]) / (nodes[1:] - nodes[:-1])
     return jnp.where(fraction > 1, 1.0, jnp.where(fraction > 0, fraction, 0.0))
+
+
+def locate(nodes: Array, x: Array) -> tuple[Array, Array]:
+    """For each entry of a list `x`: its gap between nodes, and its entry for that gap in `ramps`."""
+    if len(nodes) == 1:
+        return jnp.zeros(len(x), int), jnp.zeros(len(x))
+    gap = (x[:, None] > nodes[1:-1]).sum(axis=1)
+    # Not an index, whose adjoint a GPU would add in an order that differs from run to run.
+    start, end = jnp.stack([nodes[:-1], nodes[1:]]) @ (gap == jnp.arange(len(nodes) - 1)[:, None])
+    fraction = (x - start) / (end - start)
+    return gap, jnp.where(fraction > 1, 1.0, jnp.where(fraction > 0, fraction, 0.0))

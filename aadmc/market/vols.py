@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from aadmc.core.guarded import ratio, root
 from aadmc.core.inputs import field
@@ -9,6 +10,9 @@ from aadmc.core.protocol import Grid
 from aadmc.core.rules import VOL, refuse
 from aadmc.core.types import Array, PyTree, is_traced
 from aadmc.market.pillars import TIMES, Pillars, ramps
+
+# A forward variance this far below the mean is rounding.
+_FLAT = 1e-6
 
 
 class VolCurve(Pillars):
@@ -26,7 +30,7 @@ class VolCurve(Pillars):
         if is_traced(self):
             return
         variance = self.vols**2 * self.times
-        for at in np.flatnonzero(variance[1:] < variance[:-1] * (1 - 1e-6)):
+        for at in np.flatnonzero(variance[1:] < variance[:-1] * (1 - _FLAT)):
             raise refuse(
                 f"VolCurve vols[{at + 1}]",
                 self.vols[at + 1],
@@ -46,9 +50,17 @@ def total_variance(vol: PyTree, time: Array) -> Array:
 def implied_vol(vol: PyTree, time: Array) -> Array:
     if not isinstance(vol, VolCurve):
         return vol
+    if not is_traced(vol, time):
+        inside = min(max(time, vol.times[0]), vol.times[-1])
+        return (np.interp(inside, vol.times, vol.vols**2 * vol.times) / inside) ** 0.5
     return root(ratio(total_variance(vol, time), time, vol.vols[0] ** 2))
 
 
 def step_deviation(vol: PyTree, grid: Grid) -> Array:
     """The standard deviation of the log-return over each step."""
-    return root(jnp.diff(total_variance(vol, grid.times))) if isinstance(vol, VolCurve) else vol * grid.root_dt
+    if not isinstance(vol, VolCurve):
+        return vol * grid.root_dt
+    variance = jnp.diff(total_variance(vol, grid.times))
+    # A step with no variance would drop out of the vegas in silence. With a trace, they are noisy but right.
+    least = _FLAT * jnp.max(vol.vols) ** 2 * jnp.diff(grid.times)
+    return root(variance + lax.stop_gradient(jnp.maximum(least - variance, 0.0)))

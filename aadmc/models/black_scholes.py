@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from aadmc.core.inputs import field
-from aadmc.core.protocol import Grid, Move, Noise, PerStep
+from aadmc.core.protocol import Event, Grid, Move, Noise, PerStep
 from aadmc.core.rules import VOL
 from aadmc.core.types import Array
 from aadmc.market.correlation import CORRELATION
@@ -42,7 +42,7 @@ class BlackScholes(Correlated):
     def tail_variance(self, horizon: float) -> float:
         if isinstance(self.vol, float):
             return self.vol**2 * horizon
-        vols = [np.interp(horizon, v.times, v.vols) if isinstance(v, VolCurve) else v for v in _listed(self.vol)]
+        vols = [implied_vol(vol, horizon) for vol in _listed(self.vol)]
         return np.max(vols) ** 2 * horizon
 
     def steps_per_year(self, maturity: Array, paths: Array, continuous: bool) -> Array | None:
@@ -52,6 +52,11 @@ class BlackScholes(Correlated):
         ):
             return paths**0.25 * (1 + 1 / (maturity + 0.01))
         return None
+
+    def events(self) -> tuple[Event, ...]:
+        # A step has the given correlation only while the vols keep their ratio, so steps end on every pillar.
+        vols = self.vol if isinstance(self.vol, tuple) and len(self.vol) > 1 else ()
+        return (*super().events(), *(Event(vol.times, _stay) for vol in vols if isinstance(vol, VolCurve)))
 
     def prepare(self, grid: Grid) -> Coefficients:
         deviation = self.each_asset(self.vol, lambda vol: step_deviation(vol, grid))
@@ -65,6 +70,11 @@ class BlackScholes(Correlated):
     def headline(self, gradient: Any) -> dict[str, Array]:
         vegas = [each.vols.sum() if isinstance(each, VolCurve) else each for each in _listed(gradient.vol)]
         return super().headline(gradient) | {"vega": jnp.stack(vegas) if isinstance(self.vol, tuple) else vegas[0]}
+
+
+def _stay(coefficients: Coefficients, state: Spots, index: Array) -> Spots:
+    """With no handler at all, a pillar's step would stretch with the maturity, and bias that derivative."""
+    return state
 
 
 def _listed(fields: Any) -> list[Any]:

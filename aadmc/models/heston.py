@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from aadmc.core.guarded import root
 from aadmc.core.inputs import field
 from aadmc.core.protocol import Factors, Grid, Move, Noise
 from aadmc.core.rules import LEVEL, Number
@@ -50,10 +49,10 @@ class Heston(Equity):
         return self.theta + (self.v0 - self.theta) / (1 + self.kappa * horizon / 2)
 
     def typical_vol(self, horizon: Array) -> Array:
-        # The more the variance spreads, the sharper the spot's density, and the less smoothing it bears.
+        # The density has a peak, about sqrt(peak) / xi wide in log-spot, that bears less smoothing than the rest.
         mean = self._mean_variance(horizon)
-        spread = self.xi**2 * horizon / (1 + 2 * self.kappa * horizon)
-        return root(mean**2 / (mean + 2 * spread + 1e-30))
+        peak = (self.v0 + self.kappa * self.theta * horizon) ** 2 * (1.02 - self.rho**2)
+        return (mean * peak / (peak + 1.5 * self.xi**2 * horizon * mean + 1e-60) + 1e-60) ** 0.5
 
     def tail_variance(self, horizon: float) -> float:
         # Once the spot's moment of order 1.5 explodes, no number of paths gives an honest error bar.
@@ -70,15 +69,19 @@ class Heston(Equity):
         """Fitted so that the bias of the price and of each Greek is about half a standard error or less."""
         xp = jnp if is_traced(self, maturity, paths) else np
         dimension = heston_step.dimension(self.kappa, self.theta, self.xi)
-        wildness = self.xi**2 * maturity / (self._mean_variance(maturity) + 1e-4)
+        mean = self._mean_variance(maturity) + 1e-4
+        wildness = self.xi**2 * maturity / mean
         steps = (0.3 + 0.25 * self.kappa * maturity + 0.1 * wildness**0.5) * paths**0.25
         tilted = (1 - xp.minimum(dimension, 2) / 2) ** 2 * (0.15 + 0.5 * self.rho**2) * paths**0.5
+        # A variance that must first climb from near 0 shows more of the step's error.
+        tilted *= xp.minimum(xp.maximum(self.theta / mean, 1), 9) ** 0.5
         floored = 2 * xp.maximum(1.3 - dimension, 0) * paths ** (1 / 3)
-        steps += xp.where(dimension < heston_step.PATHWISE_DIMENSION, tilted, floored)
+        is_tilted = heston_step.is_tilted(self.v0, dimension, self.xi, maturity / (steps + floored))
+        steps += xp.where(dimension < heston_step.PATHWISE_DIMENSION, tilted, xp.maximum(floored, is_tilted * tilted))
         return (steps + continuous * 0.1 * xp.minimum(wildness, 40) * paths**0.5) / (maturity + 1e-9)
 
     def prepare(self, grid: Grid) -> Coefficients:
-        step = heston_step.prepare(grid.dt, self.carry(grid), self.kappa, self.theta, self.xi, self.rho)
+        step = heston_step.prepare(grid.dt, self.carry(grid), self.v0, self.kappa, self.theta, self.xi, self.rho)
         return self.with_dividends((self.v0, step))
 
     def init(self, coefficients: Coefficients) -> _State:

@@ -46,6 +46,11 @@ def dimension(kappa: Array, theta: Array, xi: Array) -> Array:
     return (4 * kappa * theta + 1e-30) / (xi**2 + 1e-30)
 
 
+def is_tilted(v0: Array, d: Array, xi: Array, dt: Array) -> Array:
+    # An untilted step has a floor if d < 1.5, and a path that starts on it loses a tenth of its d/dv0.
+    return (d < PATHWISE_DIMENSION) | ((d < 1.5) & (v0 < xi**2 * dt / 8))
+
+
 def _tanh_defect(a: Array) -> Array:
     """(a - tanh a) / a^3, accurate at 0."""
     safe = jnp.where(a < 0.1, 1.0, a)
@@ -53,7 +58,7 @@ def _tanh_defect(a: Array) -> Array:
     return jnp.where(a < 0.1, series, (safe - jnp.tanh(safe)) / safe**3)
 
 
-def prepare(dt: Array, carry: Array, kappa: Array, theta: Array, xi: Array, rho: Array) -> StepCoefficients:
+def prepare(dt: Array, carry: Array, v0: Array, kappa: Array, theta: Array, xi: Array, rho: Array) -> StepCoefficients:
     """The coefficients for steps of lengths `dt`, over which rate less yield sums to `carry`."""
     dt = jnp.maximum(dt, 1e-20)
     residual = dt**2 / 4 * _tanh_defect(kappa * dt / 2)
@@ -64,7 +69,7 @@ def prepare(dt: Array, carry: Array, kappa: Array, theta: Array, xi: Array, rho:
 
     # Every tilt converges to the same model, so it is held constant under differentiation.
     d = dimension(kappa, theta, xi)
-    tilt = lax.stop_gradient(jnp.where(d < PATHWISE_DIMENSION, 1 - d / 2, 0.0))
+    tilt = lax.stop_gradient(jnp.where(is_tilted(v0, d, xi, dt.max()), 1 - d / 2, 0.0))
     # The integral moves by weight * (v' - its mean). Leaning on v' cancels a tilt's skew at long maturities.
     weight, square_mean = half * (1 + tilt**2), (1 - tilt) ** 2
     unit = jnp.sqrt(span) / 2 * (1 + kappa * half) / (1 + kappa * weight)

@@ -1,6 +1,6 @@
 """Volatility as a function of time and spot."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,9 +11,25 @@ from aadmc.core.protocol import Event, Grid, Move, Noise, PerStep
 from aadmc.core.rules import LEVEL, VOL, refuse
 from aadmc.core.types import Array, is_traced
 from aadmc.market.correlation import CORRELATION
-from aadmc.market.pillars import TIMES, ramps
+from aadmc.market.pillars import TIMES, locate
 from aadmc.market.surface import BUCKETS, surface
 from aadmc.models.equity import CURVE, CURVES, SPOTS, Coefficients, Correlated, Spots
+
+# All paths start at one point, often a node, and a long step from there would see only one side's slope.
+_FIRST_STEP = np.array([1e-3])
+
+
+class _Around(NamedTuple):
+    """Each asset's grid up to a horizon, seen from today's spot. The asset is the first axis."""
+
+    #: The rms vol at the spot.
+    vol: Array
+    #: For each cell: its start as a log-return, its width, and at each time the vol's rise across it.
+    starts: Array
+    gaps: Array
+    rises: Array
+    #: For each time, and the same for all assets: its share in the means.
+    weights: Array
 
 
 class LocalVol(Correlated):
@@ -51,47 +67,48 @@ class LocalVol(Correlated):
                 fix = f"the next node is closer than 1/{BUCKETS} of the grid's range in log-spot: drop one of them"
                 raise refuse(f"LocalVol spots{at}", self.spots[tuple(at)], fix)
 
-    def _grids(self) -> list[tuple[Array, Array]]:
-        """Each asset's nodes, as log-returns, and its vols."""
-        xp = jnp if is_traced(self) else np
-        nodes = xp.log(self.spots / xp.reshape(self.spot, (-1, 1)))
-        return list(zip(nodes, self.vols.reshape(-1, *self.vols.shape[-2:]), strict=True))
+    def _grids(self) -> tuple[Array, Array]:
+        """The nodes, as log-returns, and the vols, both with the asset as first axis."""
+        xp = jnp if is_traced(self.spots, self.spot) else np
+        return xp.log(self.spots / xp.asarray(self.spot).reshape(-1, 1)), self.vols.reshape(-1, *self.vols.shape[-2:])
 
-    def _near_the_spot(self, horizon: Array) -> tuple[Array, Array]:
-        """For each asset: the rms vol at the spot up to `horizon`, and the rms slope in log-spot near it."""
-        xp = jnp if is_traced(self, horizon) else np
+    def _around_the_spot(self, horizon: Array) -> _Around:
+        # This runs on every call, so it keeps to NumPy's cheapest functions.
+        nodes, vols = self._grids()
+        xp = jnp if is_traced(nodes, vols, self.times, horizon) else np
         used = xp.concatenate([np.ones(1, bool), self.times[:-1] < horizon])
-        weights, levels, skews = used / used.sum(), [], []
-        for nodes, vols in self._grids():
-            gaps, rises = xp.diff(nodes), xp.diff(vols)
-            at_spot = vols[:, 0] + (rises * xp.clip(-nodes[:-1] / gaps, 0, 1)).sum(axis=1)
-            level = ((weights * at_spot**2).sum() + 1e-30) ** 0.5
-            near = abs(nodes[:-1] + gaps / 2) < level * horizon**0.5 + gaps / 2
-            levels.append(level)
-            skews.append(((weights[:, None] * (rises / gaps) ** 2 * near).sum() / xp.maximum(near.sum(), 1)) ** 0.5)
-        return xp.stack(levels).reshape(np.shape(self.spot)), xp.stack(skews)
+        weights, starts = used / used.sum(), nodes[:, :-1]
+        gaps, rises = nodes[:, 1:] - starts, vols[..., 1:] - vols[..., :-1]
+        passed = xp.minimum(xp.maximum(-starts / gaps, 0), 1)
+        at_spot = vols[..., 0] + (rises @ passed[..., None])[..., 0]
+        return _Around(((at_spot * at_spot) @ weights + 1e-30) ** 0.5, starts, gaps, rises, weights)
 
     def typical_vol(self, horizon: Array) -> Array:
         # The vol may be lower at a barrier, and the density has kinks at the nodes: smooth less.
-        return 0.6 * lax.stop_gradient(self._near_the_spot(horizon)[0])
+        return 0.6 * lax.stop_gradient(self._around_the_spot(horizon).vol.reshape(np.shape(self.spot)))
 
     def tail_variance(self, horizon: float) -> float:
-        return self._near_the_spot(horizon)[0].max() ** 2 * horizon
+        return self._around_the_spot(horizon).vol.max() ** 2 * horizon
 
     def steps_per_year(self, maturity: Array, paths: Array, continuous: bool) -> Array:
         """Fitted so that the bias of the price and of delta is about half a standard error or less."""
-        skew = self._near_the_spot(maturity)[1].max() * maturity**0.5
-        return ((0.2 + 0.6 * continuous) * skew * paths**0.5 + (0.5 + 2 * skew) * paths**0.25) / (maturity + 1e-9)
+        xp = jnp if is_traced(self, maturity, paths) else np
+        vol, starts, gaps, rises, weights = self._around_the_spot(maturity)
+        deviation = vol[:, None] * maturity**0.5
+        near = (starts < deviation) & (starts + gaps > -deviation)
+        cells, square_slopes = near.sum(axis=1), weights @ (rises * rises) / (gaps * gaps)
+        skew = (((square_slopes * near).sum(axis=1) / xp.maximum(cells, 1)).max() * maturity) ** 0.5
+        steps = (0.2 + 0.6 * continuous) * skew * paths**0.5 + (0.5 + 2 * skew) * paths**0.25
+        # A step blurs the node vegas over its own deviation, so up to a point a finer grid takes more steps.
+        return xp.maximum(steps, xp.minimum(cells.max(), 10) ** 2 / 16 * paths**0.25) / (maturity + 1e-9)
 
     def events(self) -> tuple[Event, ...]:
-        return (*super().events(), Event(self.times, None))
+        return (*super().events(), Event(self.times, None), Event(_FIRST_STEP, None))
 
     def prepare(self, grid: Grid) -> Coefficients:
         # No step straddles a node in time, so the vol at its middle stands for all of it.
-        passed = ramps(self.times, (grid.times[:-1] + grid.times[1:]) / 2)
-        row = jnp.minimum((passed >= 1).sum(axis=1), max(len(self.times) - 2, 0))
-        by_step = (self.carry(grid), grid.root_dt, row, passed.sum(axis=1) - row)
-        surfaces = [surface(nodes, vols) for nodes, vols in self._grids()]
+        by_step = (self.carry(grid), grid.root_dt, *locate(self.times, (grid.times[:-1] + grid.times[1:]) / 2))
+        surfaces = [surface(nodes, vols) for nodes, vols in zip(*self._grids(), strict=True)]
         return self.with_dividends((*map(PerStep, by_step), surfaces, self.mixing()))
 
     def step(self, coefficients: Coefficients, state: Spots, noise: Noise) -> Move:
