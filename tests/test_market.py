@@ -47,6 +47,12 @@ def test_a_flat_stretch_of_variance_keeps_its_vega():
     assert_within(risk.gradient.model.vol.vols, truth.gradient.model.vol.vols, risk.stderr.gradient.model.vol.vols)
 
 
+def test_bump_of_a_flat_stretch_of_variance():
+    risk = MC.bump(KNOCK_OUT.replace(barrier=1), STILL, inputs="vols")
+    truth = am.Analytic().greeks(CALL.replace(maturity=1.3), STILL)
+    assert_within(risk.gradient.model.vol.vols, truth.gradient.model.vol.vols, risk.stderr.gradient.model.vol.vols)
+
+
 def test_bucketed_risks_sum_to_the_parallel_one():
     times = [0.5, 1, 2]
     curves = CURVES.replace(

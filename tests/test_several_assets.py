@@ -87,6 +87,13 @@ def test_bump_stays_within_the_bounds_of_a_correlation(correlation):
     assert_figures(MC.bump(EXCHANGE, PAIR.replace(correlation=correlation)), **margrabe(correlation))
 
 
+@pytest.mark.parametrize("entries", [(-0.5, -0.5, -0.5), (1, 0.5, 0.5), (1, 1, 1), (0.6, 0.8, 0)])
+def test_bump_of_a_singular_matrix(entries):
+    risk, truth = MC.bump(EXCHANGE_OF_THREE, three(matrix(*entries))), margrabe(entries[0])
+    by_pair = np.array(matrix(truth["cega"], 0, 0)) - np.eye(3)
+    assert_figures(risk, price=truth["price"], delta=[*truth["delta"], 0], cega=by_pair)
+
+
 def test_lists_mix_curves_and_numbers():
     vols = [am.VolCurve([0.5, 2], [0.2, 0.2]), 0.3]
     model = PAIR.replace(vol=vols, dividend_yield=[0.01, am.ZeroCurve([0.5, 1.5], [0.02, 0.04])])

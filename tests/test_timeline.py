@@ -32,7 +32,7 @@ def assert_every_date_is_seen_once(maturity, calls, monitoring, density=None, mo
     assert lengths.min() >= -1e-15, label
     assert times[steps] == pytest.approx(maturity, rel=1e-12), label
     assert np.cumsum(lengths) == pytest.approx(times[1 : steps + 1], abs=1e-12), label
-    assert density is None or lengths.max() <= 1.001 / density, label
+    assert density is None or lengths.max() <= 1.15 / density, label
     for schedule, flags, seen, always in zip(schedules_of(note, model), due, dates, shape.every_step, strict=True):
         wanted = times_of(schedule, maturity)
         wanted = wanted[wanted <= maturity * (1 + 1e-6)]

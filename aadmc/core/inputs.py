@@ -44,6 +44,10 @@ class Inputs:
     def check(self) -> None:
         """Refuse fields that are each valid but do not fit together. Any number may be a tracer."""
 
+    def bump_centres(self, size: float) -> dict[str, Any]:
+        """For fields that a bump of this size could make invalid: values nearby, about which it could not."""
+        return {}
+
     @property
     def leaf_fields(self) -> tuple[str, ...]:
         """The fields that hold numbers rather than structure."""

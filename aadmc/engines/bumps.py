@@ -17,6 +17,8 @@ class Bump(NamedTuple):
     position: int
     up: float
     down: float
+    #: All the numbers to bump from, if the given ones leave this bump no room.
+    centre: Array | None
 
 
 def _fields(name: str, node: Any, rule: Number) -> Iterator[tuple[str, Array, Number]]:
@@ -33,6 +35,18 @@ def _fields(name: str, node: Any, rule: Number) -> Iterator[tuple[str, Array, Nu
         yield from _fields(inner_name, leaf, rule) if isinstance(leaf, Inputs) else [(inner_name, leaf, rule)]
 
 
+def _centres(name: str, node: Any, size: float) -> dict[str, Array]:
+    """Every `bump_centres` within `node`, by dotted name."""
+    if isinstance(node, Inputs):
+        found = {f"{name}.{field}": centre for field, centre in node.bump_centres(size).items()}
+        children = [(field, getattr(node, field)) for field in node.leaf_fields]
+    else:
+        found, children = {}, [(str(at), each) for at, each in enumerate(node)] if isinstance(node, tuple) else []
+    for key, child in children:
+        found |= _centres(f"{name}.{key}", child, size)
+    return found
+
+
 def plan_bumps(product: Inputs, model: Inputs, size: float, only: Sequence[str] | str | None) -> list[Bump]:
     """A bump for each number whose name is in `only`, or for every number. None crosses a field's bounds."""
     fields = [*_fields("product", product, REAL), *_fields("model", model, REAL)]
@@ -40,15 +54,17 @@ def plan_bumps(product: Inputs, model: Inputs, size: float, only: Sequence[str] 
     for each in wanted or ():
         if not any(_matches(name, each) for name, _, _ in fields):
             raise refuse("bump inputs", each, f"the inputs are {', '.join(name for name, _, _ in fields)}")
-    bumps, start = [], 0
+    bumps, start, centres = [], 0, _centres("product", product, size) | _centres("model", model, size)
+    inside = np.concatenate([np.ravel(centres.get(name, leaf)) for name, leaf, _ in fields], dtype=float)
     for name, leaf, rule in fields:
-        values = np.asarray(leaf, float)
+        values = np.asarray(centres.get(name, leaf), float)
         if wanted is None or any(_matches(name, each) for each in wanted):
             steps = size * np.maximum(np.abs(values), rule.typical)
             if rule.increasing and values.ndim and values.shape[-1] > 1:
                 steps = np.minimum(steps, np.diff(values).min() / 16)
             for at, (value, step) in enumerate(zip(values.flat, steps.flat, strict=True)):
-                bumps.append(Bump(start + at, step * (value + step <= rule.high), step * (value - step >= rule.low)))
+                up, down = step * (value + step <= rule.high), step * (value - step >= rule.low)
+                bumps.append(Bump(start + at, up, down, inside if name in centres else None))
         start += values.size
     return bumps
 
@@ -64,6 +80,17 @@ def differences(values: Array, bumps: Iterable[Bump], revalue: Callable[[Array],
     table[:, 0] = base
     for bump in bumps:
         direction = np.arange(len(values)) == bump.position
-        up, down = (revalue(values + step * direction) if step else base for step in (bump.up, -bump.down))
+        centre = values if bump.centre is None else bump.centre
+        moves = (bump.up, -bump.down)
+        up, down = (revalue(centre + step * direction) if step or centre is not values else base for step in moves)
         table[:, 1 + bump.position] = (up - down) / (bump.up + bump.down)
     return table
+
+
+def rounding(values: Array, bumps: Iterable[Bump], figures: Array, dtype: np.dtype) -> Array:
+    """About how far rounding to `dtype` moves the price, which is taken as not at all, and each slope."""
+    size = abs(figures[0]) + np.nansum(np.abs(values * figures[1 : 1 + len(values)]))
+    errors = np.zeros(1 + len(values))
+    for bump in bumps:
+        errors[1 + bump.position] = np.finfo(dtype).eps / 8 * size / (bump.up + bump.down)
+    return errors

@@ -11,7 +11,7 @@ import numpy as np
 from aadmc.core.rules import InputError, Number, refuse
 from aadmc.core.types import Array, is_traced
 from aadmc.engines.boundary import across
-from aadmc.engines.bumps import differences, plan_bumps
+from aadmc.engines.bumps import differences, plan_bumps, rounding
 from aadmc.engines.figures import given_figures, summarise
 from aadmc.engines.packing import Form, Packing, packing_for, ravel
 from aadmc.engines.progress import with_progress
@@ -115,11 +115,20 @@ class Engine(ABC):
             table = differences(
                 valuation.values, with_progress(bumps, "Bumping"), lambda x: _finite(valuation.revalue(x))
             )
-            sums = np.zeros((len(table), 1 + packing.padded.size))
-            sums[:, columns[: table.shape[1]]] = table
-            summary = _summarise(packing.padded, packing.pack(valuation.values), sums, valuation.section_sizes())
             run = valuation.run(adjoint=False)._replace(method="bump and revalue")
-        return Risk(np.asarray(summary)[:, columns], packing.given, headline, run)
+
+            def summary_of(table: Array, sizes: Array) -> Array:
+                sums = np.zeros((len(table), 1 + packing.padded.size))
+                sums[:, columns[: table.shape[1]]] = table
+                return np.asarray(_summarise(packing.padded, packing.pack(valuation.values), sums, sizes))[:, columns]
+
+            sizes = valuation.section_sizes()
+            means, errors = summary_of(table, sizes)
+            if run.paths:
+                # Every path shares the rounding of the coefficients, so the spread of sections cannot show it.
+                shared = rounding(valuation.values, bumps, means, self._precision())
+                errors = np.hypot(errors, summary_of(sizes[:, None] * shared, sizes)[0])
+        return Risk(np.stack([means, errors]), packing.given, headline, run)
 
 
 def _flatten(product: Any, model: Any) -> tuple[Packing, list[Array]]:

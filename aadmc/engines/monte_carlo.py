@@ -41,7 +41,7 @@ class MonteCarlo(Engine):
         dtype: The precision along a path, "float32" or "float64". By default, JAX's default float.
         device: A JAX device, or a platform such as "cpu". By default, JAX's default device. Inside your own
             `jit`, the run takes place on that function's device.
-        steps_per_year: The fewest steps a year. By default the model chooses.
+        steps_per_year: Steps a year, where dates leave longer gaps. By default the model chooses.
 
     >>> import aadmc as am
     >>> risk = am.MonteCarlo(100_000).greeks(am.European("call", 100, 1), am.BlackScholes(100, 0.2, 0.05))

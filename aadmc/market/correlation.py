@@ -48,6 +48,17 @@ def mixing_matrix(correlation: Array, assets: int) -> Array:
     return jnp.linalg.cholesky((1 - shrink) * _matrix(correlation, assets) + shrink * np.eye(assets))
 
 
+def with_room(correlation: Array, assets: int, size: float) -> Array | None:
+    """`correlation` shrunk until any bump leaves it positive semi-definite, or None if it has that room."""
+    matrix = _matrix(correlation, assets)
+    lowest = np.linalg.eigvalsh(matrix)[0]
+    room = min(size * (assets - 1 if np.ndim(correlation) == 0 and correlation < 0 else 1), 1.0)
+    if lowest >= room:
+        return None
+    kept = (1 - room) / (1 - lowest)
+    return kept * matrix + (1 - kept) * np.eye(assets) if np.ndim(correlation) else kept * correlation
+
+
 def by_pair(gradient: Array) -> Array:
     """The derivative when both entries of a pair move together."""
     return gradient + gradient.T if gradient.ndim else gradient

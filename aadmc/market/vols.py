@@ -38,6 +38,14 @@ class VolCurve(Pillars):
                 f"{self.times[at + 1]:g}. It must be at least {(variance[at] / self.times[at + 1]) ** 0.5:.6g}",
             )
 
+    def bump_centres(self, size: float) -> dict[str, Array]:
+        variance = np.array(self.vols**2 * self.times)
+        if np.all(variance[1:] >= variance[:-1] * (1 + 3 * size)):
+            return {}
+        for at in range(1, len(variance)):
+            variance[at] = max(variance[at], variance[at - 1] * (1 + 3 * size))
+        return {"times": self.times, "vols": np.sqrt(variance / self.times)}
+
 
 def total_variance(vol: PyTree, time: Array) -> Array:
     if not isinstance(vol, VolCurve):

@@ -60,12 +60,19 @@ class BlackScholes(Correlated):
 
     def prepare(self, grid: Grid) -> Coefficients:
         deviation = self.each_asset(self.vol, lambda vol: step_deviation(vol, grid))
-        return self.with_dividends((PerStep(self.carry(grid) - deviation**2 / 2), PerStep(deviation), self.mixing()))
+        drift, variance, mixing = self.carry(grid) - deviation**2 / 2, deviation**2, self.mixing()
+        if mixing is not None and len(deviation) == 1:
+            # The same at every step, the deviations can join the matrix, which leaves a path less to carry.
+            return self.with_dividends((PerStep(drift), None, deviation.T * mixing, PerStep(variance)))
+        return self.with_dividends((PerStep(drift), PerStep(deviation), mixing, None))
 
     def step(self, coefficients: Coefficients, state: Spots, noise: Noise) -> Move:
-        drift, deviation, mixing = coefficients.own
+        drift, deviation, mixing, variance = coefficients.own
+        shocks = self.shocks(mixing, noise)
+        if deviation is not None:
+            shocks, variance = deviation * shocks, deviation**2
         # The small terms meet first: added to the state one by one, float32 would round the drift away.
-        return Move(Spots(state.log_return + (drift + deviation * self.shocks(mixing, noise))), deviation**2)
+        return Move(Spots(state.log_return + (drift + shocks)), variance)
 
     def headline(self, gradient: Any) -> dict[str, Array]:
         vegas = [each.vols.sum() if isinstance(each, VolCurve) else each for each in _listed(gradient.vol)]

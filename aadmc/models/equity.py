@@ -12,7 +12,7 @@ from aadmc.core.inputs import field
 from aadmc.core.protocol import Event, Factors, Grid, Noise
 from aadmc.core.rules import LEVEL, RATE, Number, refuse
 from aadmc.core.types import Array, PyTree
-from aadmc.market.correlation import by_pair, check_correlation, mixing_matrix
+from aadmc.market.correlation import by_pair, check_correlation, mixing_matrix, with_room
 from aadmc.market.curves import ZeroCurve, accrual
 from aadmc.market.dividends import CashDividends
 from aadmc.models.model import Model
@@ -102,6 +102,10 @@ class Correlated(Equity):
     def check(self) -> None:
         super().check()
         check_correlation(f"{type(self).__name__} correlation", self.correlation, np.size(self.spot))
+
+    def bump_centres(self, size: float) -> dict[str, Array]:
+        centre = with_room(self.correlation, len(self.spot), size) if np.size(self.spot) > 1 else None
+        return {} if centre is None else {"correlation": centre}
 
     def factors(self) -> Factors:
         return Factors(normals=math.prod(np.shape(self.spot)))

@@ -72,7 +72,7 @@ class Heston(Equity):
         mean = self._mean_variance(maturity) + 1e-4
         wildness = self.xi**2 * maturity / mean
         steps = (0.3 + 0.25 * self.kappa * maturity + 0.1 * wildness**0.5) * paths**0.25
-        tilted = (1 - xp.minimum(dimension, 2) / 2) ** 2 * (0.15 + 0.5 * self.rho**2) * paths**0.5
+        tilted = (1 - xp.minimum(dimension, 2) / 2) ** 2 * (0.2 + 0.8 * self.rho**2) * paths**0.5
         # A variance that must first climb from near 0 shows more of the step's error.
         tilted *= xp.minimum(xp.maximum(self.theta / mean, 1), 9) ** 0.5
         floored = 2 * xp.maximum(1.3 - dimension, 0) * paths ** (1 / 3)

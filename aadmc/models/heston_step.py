@@ -76,7 +76,7 @@ def prepare(dt: Array, carry: Array, v0: Array, kappa: Array, theta: Array, xi: 
     b = xi * unit
     y0 = jnp.maximum((inflow - (square_mean * b) ** 2) / 2, -decay * b**2 / 5 - 1e-30)
     k = inflow - y0 - square_mean * b**2
-    y0 += 1e-12
+    y0 += 1e-13
 
     # Untilted and with d < 1.25, y needs a floor. A dip just above it gives back, on average, the variance
     # that the floor adds. Its depth is fitted to the step's stationary law near 0.

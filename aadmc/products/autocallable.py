@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from aadmc.core.guarded import ratio, root
 from aadmc.core.inputs import field
@@ -100,7 +101,8 @@ class Autocallable(Product):
         last_gap = self.maturity - calls.time(calls.count - ends_on_call)
         # The put hangs on the calls as well as the knock-in, so its band must be narrow against both.
         interval = watched.interval()
-        width = setting.width(jnp.where((interval > 0) & (interval < last_gap), interval, last_gap))
+        # Held still under differentiation, it costs the reverse sweep nothing on each monitoring date.
+        width = lax.stop_gradient(setting.width(jnp.where((interval > 0) & (interval < last_gap), interval, last_gap)))
         head_start = jnp.log(setting.spot / setting.for_each_asset("Autocallable initial", self.initial))
         margin = head_start - _log(self.knock_in)
         # Each asset counts in its own widths. One with no vol is decided exactly, and a touch is a hit.
@@ -134,7 +136,9 @@ class Autocallable(Product):
         return terms.today
 
     def _watch(self, terms: _Terms, state: _State, now: Now) -> _State:
-        least = jnp.minimum(state.knock_in_margin, (now.log_return * terms.scale + terms.offset).min())
+        least = jnp.minimum(
+            state.knock_in_margin, (now.log_return * lax.stop_gradient(terms.scale) + terms.offset).min()
+        )
         if self.monitoring.values is not None:
             least = jnp.where(now.index < terms.first, state.knock_in_margin, least)
         return state._replace(knock_in_margin=least)

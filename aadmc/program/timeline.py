@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from aadmc.core.guarded import ratio
 from aadmc.core.padding import Padded, capacity_for
@@ -17,6 +16,8 @@ from aadmc.products.product import Product
 
 # Dates of different schedules this close, relative to the maturity, are one date. Float32 must pass.
 _SAME_DATE = 1e-6
+# A step may be this much longer than asked for, so that a near miss does not double the steps.
+_SLACK = 0.15
 
 
 class Outline(NamedTuple):
@@ -76,7 +77,7 @@ def outline(product: Product, model: Model, paths: int, requested: float | None)
 def _added_steps(wanted: Array, paths: int, requested: float | None) -> int:
     if is_traced(wanted):
         # The room must be fixed before the number is known. This covers the built-in models' hardest cases.
-        return min(max(1000, 2 * math.isqrt(paths)), MAX_DATES)
+        return min(max(1000, 5 * math.isqrt(paths)), MAX_DATES)
     if requested is None:
         return min(math.ceil(wanted), MAX_DATES)
     if wanted > MAX_DATES:
@@ -98,7 +99,7 @@ def timeline(
 
 def _steps_across(length: Array, density: Array, room: Array, maturity: Array) -> Array:
     affordable = jnp.minimum(density, room / jnp.maximum(maturity, 1e-12))
-    return jnp.maximum(jnp.ceil(length * affordable * (1 - 100 * _SAME_DATE)), 1).astype(np.int32)
+    return jnp.maximum(jnp.ceil(length * affordable - _SLACK), 1).astype(np.int32)
 
 
 def _count(schedule: Padded) -> Array:
@@ -122,11 +123,11 @@ def _even(capacity: int, inputs: Any, anchor: Any, density: Array | None) -> Tim
     return Timeline(Grid(jnp.minimum(numbers, steps) * dt, dt[None], dates), steps, due)
 
 
-def _candidates(capacity: int, inputs: Any) -> list[Padded]:
+def _candidates(capacity: int, inputs: Any, anchor: Any) -> list[Padded]:
     """Every schedule's times, and last the maturity."""
     product, model = inputs
     maturity, lists = product.maturity, []
-    for schedule, handler in (*model.events(), *product.events()):
+    for (schedule, handler), anchored in zip((*model.events(), *product.events()), _schedules(*anchor), strict=True):
         if isinstance(schedule, str):
             continue
         times = schedule if isinstance(schedule, Padded) else Padded(schedule, len(schedule))
@@ -134,14 +135,15 @@ def _candidates(capacity: int, inputs: Any) -> list[Padded]:
             times = times._replace(values=jnp.arange(1, capacity + 1) * (maturity / times.count))
         elif handler is None:
             # Times that only shape the steps stretch with the maturity, which keeps its derivative quiet.
-            times = times._replace(values=lax.stop_gradient(ratio(times.values, maturity, 1.0)) * maturity)
+            fixed = anchored.values if isinstance(anchored, Padded) else anchored
+            times = times._replace(values=ratio(fixed, anchor[0].maturity, 1.0) * maturity)
         lists.append(times)
     return [*lists, Padded(maturity[None], 1)]
 
 
 def _uneven(capacity: int, inputs: Any, anchor: Any, density: Array | None) -> Timeline:
     maturity, horizon = inputs[0].maturity, anchor[0].maturity
-    lists, anchored = _candidates(capacity, inputs), _candidates(capacity, anchor)
+    lists, anchored = (_candidates(capacity, each, anchor) for each in (inputs, anchor))
     sizes = [each.live.size for each in lists]
     owner = np.repeat(np.arange(len(lists)), sizes)
     times, keys = (jnp.concatenate([each.values for each in side]) for side in (lists, anchored))  # type: ignore[misc]

@@ -160,7 +160,7 @@ class CudaTarget(Target):
         attributes = f'convergent nounwind "nvvm.reqntid"="{_WARP}" "denormal-fp-math-f32"="preserve-sign"'
         if swept_values:
             # Left alone, a reverse sweep takes so many registers that too few warps run to hide its latency.
-            attributes += f' "nvvm.maxnreg"="{96 if swept_values <= 32 else 128}"'
+            attributes += f' "nvvm.maxnreg"="{80 if swept_values <= 32 else 128}"'
         header = f"define ptx_kernel void @kernel({self.parameters}) {attributes}"
         return _ptx(f"{header} {{\n{self.code.body()}\n}}\n{self.code.declarations()}")
 

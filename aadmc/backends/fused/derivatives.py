@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from aadmc.backends.fused.graph import Node, Unsupported, constant, in_order, make, rewrite, select, symbol
+from aadmc.backends.fused.graph import BOOL, Node, Unsupported, constant, in_order, make, rewrite, select, symbol
 from aadmc.backends.fused.scalar_program import Deposit, ScalarProgram, Update
 
 
@@ -160,4 +160,5 @@ def reverse(update: Update, program: ScalarProgram, adjoint_of: Mapping[Node, No
     read = [arg for node in backward for arg in node.args] + pullback.roots()
     residuals = [node for node in dict.fromkeys(read) if node.varying and node not in inside]
     inputs = [node for node in in_order(residuals) if node.op == "symbol" and node.varying]
-    return Reversal(inputs if len(residuals) > max(most_taped, len(inputs)) else residuals, pullback)
+    taped, recomputed = (sum(node.dtype != BOOL for node in each) for each in (residuals, inputs))
+    return Reversal(inputs if taped > max(most_taped, recomputed) else residuals, pullback)

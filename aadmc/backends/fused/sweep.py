@@ -1,6 +1,8 @@
 """Writes the reverse sweep of one vector of paths."""
 
-from collections.abc import Mapping, Sequence
+import functools
+import operator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,8 +12,8 @@ from aadmc.backends.fused.code import Variable, whole
 from aadmc.backends.fused.derivatives import Pullback
 from aadmc.backends.fused.graph import F32, I32, Node, constant, select, symbol
 from aadmc.backends.fused.memory import Stack
-from aadmc.backends.fused.scalar_program import Deposit, ScalarProgram
-from aadmc.backends.fused.walker import Tape, Values, Walker, is_rare, read
+from aadmc.backends.fused.scalar_program import Deposit, ScalarProgram, Update
+from aadmc.backends.fused.walker import State, Tape, Values, Walker, is_rare, read
 
 
 class Reverse:
@@ -53,8 +55,7 @@ class Reverse:
             Stack(job.scratch, _types(each), length, held) for each, held in zip(residuals, in_registers, strict=True)
         ]
         tape = Tape(residuals, stacks)
-        saved = self._needed_for(residuals) if target.replays else []
-        checkpoints = Stack(job.scratch, _types(saved), job.capacity // target.block_steps + 1, False)
+        checkpoints = _Checkpoints(walker, residuals if target.replays else [])
         state = walker.hold(walker.start(offset))
         blocks_run, useful = code.variable(I32, False, 0), code.variable(I32, False, 0)
 
@@ -68,7 +69,7 @@ class Reverse:
 
         with code.region(), code.while_(unfinished):
             block = blocks_run.get()
-            checkpoints.put(block, [state[name].get() for name in saved])
+            checkpoints.save(block, state)
             walker.advance(state, offset, block, None if target.replays else tape)
             blocks_run.set(block + 1)
 
@@ -80,7 +81,9 @@ class Reverse:
                 name: code.variable(name.dtype, initial=select(valid, seed, 0.0))
                 for name, seed in zip(self.adjoint_of.values(), seeds, strict=True)
             }
-        running = {job.totals.place(each): code.variable(each.value.dtype, initial=0.0) for each in self._running_deposits()}
+        running = {
+            job.totals.place(each): code.variable(each.value.dtype, initial=0.0) for each in self._running_deposits()
+        }
 
         def pull_back(pullback: Pullback, taped: Values, step: Node, running: Mapping[int, Variable] | None) -> None:
             values = {**read(adjoints), **taped}
@@ -92,7 +95,7 @@ class Reverse:
             last = blocks_run.get() - 1
             for turn in code.loop(0, last + 1):
                 if target.replays:
-                    code.assign([state[name] for name in saved], checkpoints.get(last - turn))
+                    checkpoints.restore(last - turn, state)
                     walker.advance(state, offset, last - turn, tape)
                 for within, step in walker.steps_of(last - turn, walker.steps_in(last - turn), backwards=True):
                     for phase, reversal, stack in reversed(
@@ -109,12 +112,46 @@ class Reverse:
                 job.totals.add_by_lane(place, variable.get())
         return useful.get().to(F32) / ((blocks_run.get() + 1) * target.lanes).to(F32)
 
-    def _needed_for(self, residuals: list[list[Node]]) -> list[Node]:
-        """The state from which a block's residuals can be computed again."""
-        entry, position, _ = self.program.deposits[0]
-        wanted = [Deposit(entry, position, node) for each in residuals for node in each]
-        nothing = constant(0, self.program.objective.dtype)
-        return replace(self.program, deposits=wanted, objective=nothing, settled=None).pruned().state
+
+class _Checkpoints:
+    """The state from which each block's residuals can be computed again.
+
+    What only rare phases need is kept only for the blocks in which one runs, which saves a GPU much traffic.
+    """
+
+    def __init__(self, walker: Walker, residuals: list[list[Node]]) -> None:
+        self.walker, program = walker, walker.program
+        pairs = list(zip(program.phases, residuals, strict=False))
+        always = self._needed([pair for pair in pairs if not is_rare(pair[0])])
+        self._guards = [phase.guard for phase in program.phases if phase.guard and is_rare(phase)]
+        length = walker.job.capacity // walker.target.block_steps + 1
+        self._groups = [
+            (names, Stack(walker.job.scratch, _types(names), length, False))
+            for names in (always, [name for name in self._needed(pairs) if name not in always])
+        ]
+
+    def _needed(self, pairs: list[tuple[Update, list[Node]]]) -> list[Node]:
+        program = self.walker.program
+        entry, position, _ = program.deposits[0]
+        wanted = [Deposit(entry, position, node) for _, residuals in pairs for node in residuals]
+        phases, nothing = [phase for phase, _ in pairs], constant(0, program.objective.dtype)
+        return replace(program, phases=phases, deposits=wanted, objective=nothing, settled=None).pruned().state
+
+    def _each_group(self, block: Node) -> Iterator[tuple[list[Node], Stack]]:
+        yield self._groups[0]
+        if self._groups[1][0]:
+            length = self.walker.target.block_steps
+            due = [flag for at in range(length) for flag in self.walker.evaluate(self._guards, {}, block * length + at)]
+            with self.walker.code.when(functools.reduce(operator.or_, due)):
+                yield self._groups[1]
+
+    def save(self, block: Node, state: State) -> None:
+        for names, stack in self._each_group(block):
+            stack.put(block, [state[name].get() for name in names])
+
+    def restore(self, block: Node, state: State) -> None:
+        for names, stack in self._each_group(block):
+            self.walker.code.assign([state[name] for name in names], stack.get(block))
 
 
 def _types(nodes: Sequence[Node]) -> list[np.dtype]:

@@ -97,7 +97,7 @@ class Target(ABC):
 
     @abstractmethod
     def compile(self, swept_values: int) -> Any:
-        """Machine code or PTX for what has been written to `code`, whose reverse sweep, if any, carries so many values."""
+        """Machine code or PTX for what has been written to `code`, given the values that its sweep carries."""
 
     @abstractmethod
     def launch(self, compiled: Any, reals: Array, integers: Array, shape: tuple[int, int], scratch: int) -> Array:
