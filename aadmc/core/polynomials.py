@@ -17,7 +17,7 @@ def fit(function: Callable[[Array], Array], low: float, high: float, dtype: Any,
     nodes = np.cos(np.pi * (np.arange(_NODES) + 0.5) / _NODES)
     series = fft.dct(function(low + (high - low) * (nodes + 1) / 2)) / _NODES
     series[0] /= 2
-    negligible = np.abs(series) < max(np.finfo(dtype).eps / 2, 3e-16) * np.abs(series).max()
+    negligible = np.abs(series) < max(np.finfo(dtype).eps, 3e-16) * np.abs(series).max()
     # Two in a row, since an even or odd function has every other term zero.
     degree = int(np.argmax(negligible[:-1] & negligible[1:]))
     fitted = chebyshev.Chebyshev(series[:degree], [low - centre, high - centre])

@@ -13,7 +13,7 @@ import numpy as np
 from aadmc.core.rules import Choice, Number, refuse, whole_number
 from aadmc.core.types import Array
 from aadmc.engines.engine import Engine, Valuation
-from aadmc.engines.packing import Packing
+from aadmc.engines.packing import Packing, ravel
 from aadmc.engines.platform import checked_device, checked_dtype, default_device
 from aadmc.engines.progress import with_progress
 from aadmc.engines.risk import Risk, Run
@@ -21,7 +21,7 @@ from aadmc.engines.simulation import Settings, Signature, Simulation, simulation
 from aadmc.models.model import Model
 from aadmc.products.product import Product
 from aadmc.program.sections import section_count, section_sizes
-from aadmc.program.timeline import Outline, outline
+from aadmc.program.timeline import Outline, outline, step_density
 
 MAX_PATHS = 2**50
 # Starting and finishing a path costs about as much as this many draws.
@@ -106,7 +106,9 @@ class _Paths(Valuation):
         self._planned: dict[bool, _Waves] = {}
         self.staged = staged or not isinstance(self.values, np.ndarray)
         product, model = packing.given.structure.unflatten(leaves)
-        self.outline, self.steps = outline(product, model, engine.paths, engine.steps_per_year)
+        density = step_density(product, model, engine.paths, engine.steps_per_year)
+        self.outline, self.steps = outline(product, model, engine.paths, density)
+        self.density = ravel([0.0 if density is None else density])
         if isinstance(self.values, np.ndarray):
             _check_tails(product, model, engine.paths)
 
@@ -139,7 +141,7 @@ class _Paths(Valuation):
         if self.staged:
 
             def wave(last: tuple[Array, Array], numbers: Array) -> tuple[tuple[Array, Array], None]:
-                return simulation.wave(jnp.concatenate([inputs, anchor, numbers]), last[0], tile), None
+                return simulation.wave(jnp.concatenate([inputs, anchor, self.density, numbers]), last[0], tile), None
 
             first = jnp.zeros(simulation.shape), None
             if len(settings) == 1:
@@ -148,7 +150,7 @@ class _Paths(Valuation):
             return jax.lax.scan(wave, blank, settings)[0]
         sums = simulation.nothing
         for turn in with_progress(range(len(settings)), "Simulating"):
-            request = np.concatenate([inputs, anchor, settings[turn]])
+            request = np.concatenate([inputs, anchor, self.density, settings[turn]])
             sums, result = simulation.wave(request, jax.block_until_ready(sums) if turn else sums, tile)
         return sums, result
 
@@ -164,8 +166,7 @@ class _Waves(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def _plan_waves(engine: MonteCarlo, packing: Packing, shape: Outline, steps: int, device: Any, adjoint: bool) -> _Waves:
     paths, seed, sections = engine.paths, engine.seed, section_count(engine.paths, packing.padded.size)
-    requested = engine.steps_per_year is not None
-    signature = Signature(packing.padded, shape, engine.dtype, engine.backend, device, sections, requested, adjoint)
+    signature = Signature(packing.padded, shape, engine.dtype, engine.backend, device, sections, adjoint)
     simulation = simulation_for(signature)
     backend = simulation.backend
 
@@ -177,7 +178,7 @@ def _plan_waves(engine: MonteCarlo, packing: Packing, shape: Outline, steps: int
     if longest > _MOST_WAVES * length:
         raise refuse("MonteCarlo paths", paths, f"at {steps:,} steps a path that would take days here: use fewer")
     done = np.arange(0, longest, length)
-    numbers = Settings(seed % 2**32, seed >> 32, paths, engine.steps_per_year or 0, done, length)
+    numbers = Settings(seed % 2**32, seed >> 32, paths, done, length)
     run = Run("adjoint", backend.name, device.device_kind, engine.dtype.name, simulation.fallback, paths, seed)
     return _Waves(simulation, np.stack(np.broadcast_arrays(*numbers), axis=1).astype(np.float64), tile, run)
 

@@ -15,7 +15,7 @@ from aadmc.engines.platform import jit_quickly
 from aadmc.program.assembly import PathData, assemble, prepare, slot_arrays, slot_numbers
 from aadmc.program.path_program import Sums, Work
 from aadmc.program.sections import PILOT_PATHS, pilot, section_sizes, slice_of_sections
-from aadmc.program.timeline import Outline, step_density, timeline
+from aadmc.program.timeline import Outline, timeline
 
 
 class Signature(NamedTuple):
@@ -27,17 +27,15 @@ class Signature(NamedTuple):
     backend: str
     device: Any
     sections: int
-    steps_requested: bool
     adjoint: bool
 
 
 class Settings(NamedTuple):
-    """The numbers that follow the inputs and their anchor in a request. Each is exact in a float64."""
+    """The numbers that end a request, after the inputs, their anchor and the steps a year. Each is exact in a float64."""
 
     seed_low: Array
     seed_high: Array
     paths: Array
-    steps_per_year: Array
     #: How many paths of each section earlier waves ran, and how many this one runs.
     done: Array
     length: Array
@@ -76,10 +74,7 @@ class Simulation:
 
     def _path_data(self, values: Array, anchor: Array, paths: Array, steps_per_year: Array) -> tuple[PathData, Array]:
         inputs, anchored = map(self.signature.padded.unpack, (values, anchor))
-        density = step_density(
-            anchored[0], anchored[1], paths, steps_per_year if self.signature.steps_requested else None
-        )
-        line = timeline(self.signature.outline, inputs, anchored, density)
+        line = timeline(self.signature.outline, inputs, anchored, steps_per_year)
         return prepare(inputs[0], inputs[1], line, paths), line.steps
 
     def slot_data(self, *inputs: Array) -> tuple[list[Array], Array]:
@@ -104,10 +99,11 @@ class Simulation:
 
     def _wave(self, request: Array, sums: Array, tile: int) -> tuple[Array, Array]:
         signature, size = self.signature, self.signature.padded.size
-        values, anchor, settings = request[:size], request[size : 2 * size], Settings(*request[2 * size :])
+        values, anchor, density = request[:size], request[size : 2 * size], request[2 * size]
+        settings = Settings(*request[2 * size + 1 :])
 
-        data, steps = self.slot_data(values, anchor, settings.paths, settings.steps_per_year)
-        low, high, paths, _, done, length = (number.astype(np.int64) for number in settings)
+        data, steps = self.slot_data(values, anchor, settings.paths, density)
+        low, high, paths, done, length = (number.astype(np.int64) for number in settings)
         work = slice_of_sections((high << 32 | low).astype(np.uint64), steps, paths, signature.sections, done, length)
         outputs, adjoints = self._run(data, work, tile)
         if not signature.adjoint:
@@ -115,7 +111,7 @@ class Simulation:
             return sums, (sums.sum() / settings.paths).astype(signature.dtype)
 
         def summed_arrays(values: Array) -> dict[int, Array]:
-            arrays = slot_arrays(self._prepare(values, anchor, settings.paths, settings.steps_per_year)[0])
+            arrays = slot_arrays(self._prepare(values, anchor, settings.paths, density)[0])
             return {at: arrays[at].astype(np.float64) for at in adjoints}
 
         pull_back = jax.vjp(summed_arrays, values)[1]

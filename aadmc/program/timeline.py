@@ -25,6 +25,8 @@ class Outline(NamedTuple):
 
     #: All steps have one length, so constant market data needs no tables.
     even: bool
+    #: Whether gaps between dates may be cut into several steps.
+    subdivided: bool
     capacity: int
     #: For each event, the model's first: whether it runs after every step.
     every_step: tuple[bool, ...]
@@ -44,6 +46,8 @@ def _schedules(product: Product, model: Model) -> list[Any]:
 def step_density(product: Product, model: Model, paths: Array, requested: Array | None) -> Array | None:
     """Steps a year: the user's or else the model's own choice, but no fewer than the product needs."""
     density = requested
+    if requested and not is_traced(product.maturity) and requested * product.maturity > MAX_DATES:
+        raise refuse("MonteCarlo steps_per_year", requested, f"it must give at most {MAX_DATES:,} steps in all")
     if requested is None:
         continuous = any(isinstance(schedule, str) for schedule in _schedules(product, model))
         density = model.steps_per_year(product.maturity, paths, continuous)
@@ -55,7 +59,7 @@ def step_density(product: Product, model: Model, paths: Array, requested: Array 
     return needed if density is None else (jnp if is_traced(needed, density) else np).maximum(needed, density)
 
 
-def outline(product: Product, model: Model, paths: int, requested: float | None) -> tuple[Outline, int]:
+def outline(product: Product, model: Model, paths: int, density: Array | None) -> tuple[Outline, int]:
     """The outline for inputs as the user gave them, and about how many steps they take."""
     schedules = _schedules(product, model)
     dated = [schedule for schedule in schedules if not isinstance(schedule, str)]
@@ -64,25 +68,18 @@ def outline(product: Product, model: Model, paths: int, requested: float | None)
     even = all(isinstance(schedule, int) and finest % schedule == 0 for schedule in dated)
     steps = finest if even else sum(counts) + 1
 
-    density = step_density(product, model, paths, requested)
     if density is None:
         capacity = capacity_for(steps, 512 if even else 64) if dated else 1
     else:
-        steps += _added_steps(density * product.maturity, paths, requested)
+        steps += _added_steps(density * product.maturity, paths)
         capacity = capacity_for(steps, 512)
     every_step = (isinstance(each, str) or (even and density is None and each == finest) for each in schedules)
-    return Outline(even, capacity, tuple(every_step)), steps
+    return Outline(even, density is not None, capacity, tuple(every_step)), steps
 
 
-def _added_steps(wanted: Array, paths: int, requested: float | None) -> int:
-    if is_traced(wanted):
-        # The room must be fixed before the number is known. This covers the built-in models' hardest cases.
-        return min(max(1000, 5 * math.isqrt(paths)), MAX_DATES)
-    if requested is None:
-        return min(math.ceil(wanted), MAX_DATES)
-    if wanted > MAX_DATES:
-        raise refuse("MonteCarlo steps_per_year", requested, f"it must give at most {MAX_DATES:,} steps in all")
-    return math.ceil(wanted)
+def _added_steps(wanted: Array, paths: int) -> int:
+    # Traced, the room must be fixed before the number is known. This covers the built-in models' hardest cases.
+    return min(max(1000, 5 * math.isqrt(paths)) if is_traced(wanted) else math.ceil(wanted), MAX_DATES)
 
 
 def timeline(
@@ -94,7 +91,7 @@ def timeline(
     inputs before any bump, so that a bump moves the dates and leaves each step its draws.
     """
     build = _even if shape.even else _uneven
-    return build(shape.capacity, inputs, anchor, density)
+    return build(shape.capacity, inputs, anchor, density if shape.subdivided else None)
 
 
 def _steps_across(length: Array, density: Array, room: Array, maturity: Array) -> Array:

@@ -70,7 +70,9 @@ class Source:
     def _normal_pair(self, radial: Array, angular: Array) -> tuple[Array, Array]:
         # All 32 bits reach the tail, out to 6.8 standard deviations.
         uniform = radial.astype(self.dtype) * 2.0**-32 + 2.0**-33
-        radius = lax.sqrt(lax.abs(lax.log(uniform) * -2.0))
+        square = lax.log(uniform) * -2.0
+        # A GPU's logarithm may land a rounding above 0.
+        radius = lax.sqrt(square if self.wide_words else lax.abs(square))
         # The top bit picks a half circle, and the others the angle within it.
         turn = lax.bitcast_convert_type(lax.shift_left(angular, np.uint32(1)), np.int32).astype(self.dtype)
         radius = lax.select(lax.bitcast_convert_type(angular, np.int32) < 0, -radius, radius)

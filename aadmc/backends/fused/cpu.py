@@ -70,7 +70,7 @@ class CpuTarget(Target):
     most_taped = 256
     ideal_jobs = 1
     draws_per_wave = 2**28
-    pool_bytes = 2**16
+    pool_bytes = 2**17
 
     def __init__(self, processor: Processor | None = None) -> None:
         self.processor = processor or Processor.host()
