@@ -31,7 +31,7 @@ class Signature(NamedTuple):
 
 
 class Settings(NamedTuple):
-    """The numbers that end a request, after the inputs, their anchor and the steps a year. Each is exact in a float64."""
+    """The numbers that end a request, after the inputs, their anchor and the steps a year."""
 
     seed_low: Array
     seed_high: Array

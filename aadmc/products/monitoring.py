@@ -42,9 +42,10 @@ class Watch(NamedTuple):
 
 
 class _Extremes(NamedTuple):
-    so_far: Array
+    #: A number for each barrier. As arrays of one, they would stop XLA fusing its steps on a GPU.
+    so_far: list[Array]
     sampled: Array
-    by_sampled: Array
+    by_sampled: list[Array]
 
 
 class OnDates(NamedTuple):
@@ -55,18 +56,19 @@ class OnDates(NamedTuple):
 
     def init(self, watch: Watch, uniform: Array) -> _Extremes:
         # A path that stops before its sampled date has hit a barrier.
-        hit = -FAR * jnp.array(self.sides)
-        return _Extremes(jnp.where(watch.breached, hit, -hit), watch.sampled_date(uniform), hit)
+        hit = [-FAR * side for side in self.sides]
+        return _Extremes([jnp.where(watch.breached, each, -each) for each in hit], watch.sampled_date(uniform), hit)
 
     def observe(self, watch: Watch, state: _Extremes, now: Now) -> _Extremes:
-        pairs = zip(self.sides, state.so_far, strict=True)
-        extremes = jnp.stack([(jnp.minimum if side > 0 else jnp.maximum)(old, now.log_return) for side, old in pairs])
-        if watch.dates.table is not None:
-            extremes = jnp.where(now.index < watch.first, state.so_far, extremes)
-        return _Extremes(extremes, state.sampled, jnp.where(now.index == state.sampled, extremes, state.by_sampled))
+        so_far, by_sampled = [], []
+        for side, old, kept in zip(self.sides, state.so_far, state.by_sampled, strict=True):
+            new = (jnp.minimum if side > 0 else jnp.maximum)(old, now.log_return)
+            so_far.append(new if watch.dates.table is None else jnp.where(now.index < watch.first, old, new))
+            by_sampled.append(jnp.where(now.index == state.sampled, so_far[-1], kept))
+        return _Extremes(so_far, state.sampled, by_sampled)
 
-    def _margins(self, watch: Watch, extremes: Array) -> Array:
-        return jnp.array(self.sides) * (extremes - watch.levels)
+    def _margins(self, watch: Watch, extremes: list[Array]) -> Array:
+        return jnp.array(self.sides) * (jnp.stack(extremes) - watch.levels)
 
     def alive(self, watch: Watch, state: _Extremes, now: Now, *also: tuple[float, Array]) -> Array:
         """The weight of a path that hits no barrier, and is inside `also`: more levels, as (side, margin).

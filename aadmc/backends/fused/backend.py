@@ -17,6 +17,7 @@ from aadmc.program.path_program import PathProgram, Sums, Work
 # Fewer jobs run side by side if their scratch memory and sums would pass this.
 _MEMORY_BUDGET = 2**31
 _FEW_SUMS = 256
+_MANY_SUMS = 16_384
 
 
 class FusedBackend:
@@ -44,7 +45,8 @@ class FusedBackend:
         affordable = _MEMORY_BUDGET // (self.scratch + 8 * whole_vectors)
         # Small jobs even out the load, but a pool wants many paths, and each job has sums of its own.
         small = program.settled is None and whole_vectors <= _FEW_SUMS
-        self.pieces = max(min(target.ideal_jobs * (4 if small else 1), affordable) // sections, 1)
+        wanted = target.ideal_jobs * 4 if small else target.ideal_jobs // (1 + (whole_vectors > _MANY_SUMS))
+        self.pieces = max(min(wanted, affordable) // sections, 1)
 
     def tile(self, section_size: int) -> int:
         return self.target.lanes

@@ -172,13 +172,11 @@ class CpuTarget(Target):
         code.line(f"store {by_lane.type} {by_lane.name}, {code.typed(rows)}")
         positions = self._spill(code.result(self._vector(position).picking(order), I32, True))
         for lane in code.loop(0, self.lanes):
-            at = code.typed(address(sums, code.load(address(positions, lane, I32), I32), F64))
+            at = address(sums, code.load(address(positions, lane, I32), I32), F64)
             own = code.temporary(f"load <{width} x {scalar}>, {code.typed(address(rows, lane * width, dtype))}")
             if dtype != F64:
                 own = code.temporary(f"fpext <{width} x {scalar}> {own} to <{width} x double>")
-            before = code.temporary(f"load <{width} x double>, {at}, align 8")
-            after = code.temporary(f"fadd <{width} x double> {before}, {own}")
-            code.line(f"store <{width} x double> {after}, {at}, align 8")
+            self._add_row(at, own, width)
 
     def synchronised(self) -> AbstractContextManager[None]:
         return nullcontext()

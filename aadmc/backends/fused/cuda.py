@@ -120,16 +120,11 @@ class CudaTarget(Target):
         for array, value in columns:
             self.code.store(address(array, position, value.dtype), value)
 
-    def _add_without_waiting(self, at: Node, value: Node) -> None:
-        # Only this warp writes here, one lane at a time, so the order is fixed. The atomic form is used
-        # because it does not wait for memory.
-        operands = f"{self.code.typed(at)}, {self.code.typed(value.to(F64))}"
-        self.code.temporary(f'atomicrmw fadd {operands} syncscope("device") monotonic')
-
     def add(self, at: Node, value: Node) -> None:
-        self.code.name(value)
+        # Only this lane writes here, so the order is fixed. The atomic form does not wait for memory.
+        operands = f"{self.code.typed(at)}, {self.code.typed(value)}"
         with self.code.when(apply("eq", self._lane, 0)):
-            self._add_without_waiting(at, value)
+            self.code.temporary(f'atomicrmw fadd {operands} syncscope("device") monotonic')
 
     def add_rows(self, sums: Node, position: Node, row: Sequence[Node]) -> None:
         """Lanes that share a position form a chain. Each round, a lane adds its successor's sum and skips it."""
@@ -146,8 +141,11 @@ class CudaTarget(Target):
                 variable.set(own + select(source < _WARP, self._shuffle("idx", own, source), 0.0))
             successor.set(select(source < _WARP, self._shuffle("idx", source, source), _WARP))
         with self.synchronised(), code.when(apply("eq", peers & self._earlier_lanes(), 0)):
+            totals = "poison"
             for column, (varying, common) in enumerate(factored):
-                self._add_without_waiting(address(sums, position + column, F64), partial[varying].get() * common)
+                total = code.typed((partial[varying].get() * common).to(F64))
+                totals = code.temporary(f"insertelement <{len(row)} x double> {totals}, {total}, i32 {column}")
+            self._add_row(address(sums, position, F64), totals, len(row))
 
     @contextmanager
     def synchronised(self) -> Iterator[None]:

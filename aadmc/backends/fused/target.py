@@ -91,6 +91,12 @@ class Target(ABC):
     def add_rows(self, sums: Node, position: Node, row: Sequence[Node]) -> None:
         """Add each lane's row to the job's own sums at that lane's position, in a fixed order."""
 
+    def _add_row(self, at: Node, row: str, width: int) -> None:
+        """Add a named vector of float64s to memory."""
+        code, type_, place = self.code, f"<{width} x double>", f"{self.code.typed(at)}, align {min(8 * width, 16)}"
+        total = code.temporary(f"fadd {type_} {code.temporary(f'load {type_}, {place}')}, {row}")
+        code.line(f"store {type_} {total}, {place}")
+
     @abstractmethod
     def synchronised(self) -> AbstractContextManager[None]:
         """Orders the body's memory accesses against those of other lanes before and after it."""

@@ -10,6 +10,7 @@ from jax import lax
 
 from aadmc.backends.xla.adjoint import by_reverse_sweep, by_tangents
 from aadmc.backends.xla.tile import Style, Tile
+from aadmc.core.jaxprs import live_equations
 from aadmc.core.types import Array
 from aadmc.program.path_program import PathProgram, Sums, Work
 from aadmc.random.draws import GROUP, Source
@@ -37,9 +38,9 @@ class XlaBackend:
         small = {index for index in self.directions if math.prod(program.full_shape(index)) <= _LARGEST_COPIED}
         copied = frozenset(small - per_step if self.sweeps else ())
         source = Source(program.dtype, wide_words=self.on_cpu, hardware_angles=False)
-        # A GPU fuses about sixteen draws with their steps. Past that it stores them, and slows threefold.
-        steps = _BLOCK_STEPS if self.on_cpu or sum(program.factors) == 1 else GROUP * (1 + (sum(program.factors) == 2))
-        self.style = Style(source, min(steps, program.capacity), self.on_cpu, per_step, copied)
+        unrolled = None if self.on_cpu else _steps_to_unroll(program)
+        steps = min(unrolled or _BLOCK_STEPS, program.capacity)
+        self.style = Style(source, steps, bool(unrolled), self.on_cpu, per_step, copied)
 
     def tile(self, section_size: int) -> int:
         if self.on_cpu:
@@ -82,3 +83,9 @@ class XlaBackend:
         wide = {at: adjoint.astype(np.float64) for at, adjoint in adjoints.items()}
         totals = jnp.where(valid, jnp.stack(outputs), 0).astype(np.float64).sum(axis=-1)
         return Sums(totals, wide | {at: wide[at].sum(axis=-1) for at in copied})
+
+
+def _steps_to_unroll(program: PathProgram) -> int | None:
+    """A GPU fuses a few small steps with their draws. Larger ones would only take long to compile."""
+    size = sum(len(live_equations(phase.jaxpr.jaxpr)[0]) for phase in program.phases) + 30 * sum(program.factors)
+    return _BLOCK_STEPS if size <= 64 else GROUP if size <= 192 else None

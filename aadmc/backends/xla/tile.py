@@ -20,6 +20,7 @@ Data = dict[int, Array]
 class Style(NamedTuple):
     source: Source
     block_steps: int
+    unrolls: bool
     on_cpu: bool
     #: The slots that have an entry for each step, and those that have a copy for each path.
     per_step: frozenset[int]
@@ -48,8 +49,9 @@ class Tile:
             numbers = (block * groups).astype(np.int32) + jnp.arange(groups, dtype=np.int32)
             if not count:
                 kinds.append(jnp.zeros((length, 0, paths), self.program.dtype))
-            elif self.style.on_cpu:
-                draws = _in_one_loop(draw(self.keys, *jnp.broadcast_arrays(self.path, numbers[:, None])))
+            elif not self.style.unrolls:
+                draws = draw(self.keys, *jnp.broadcast_arrays(self.path, numbers[:, None]))
+                draws = _in_one_loop(draws) if self.style.on_cpu else lax.optimization_barrier(draws)
                 kinds.append(
                     jnp.stack(draws, axis=1).reshape(-1, paths)[: length * count].reshape(length, count, paths)
                 )
@@ -76,7 +78,7 @@ class Tile:
                 state = [lax.select(due, new, old) for new, old in zip(moved, state, strict=True)]
             return state, None
 
-        if self.style.on_cpu:
+        if not self.style.unrolls:
             return lax.scan(step, state, (rows, numbers, runs, noise))[0]
         for at in range(length):
             entry = jax.tree.map(operator.itemgetter(at), (rows, numbers, runs))
