@@ -8,7 +8,7 @@ from aadmc.backends.fused.backend import FusedBackend
 from aadmc.backends.fused.cpu import CpuTarget, Processor
 from aadmc.backends.fused.cuda import CudaTarget
 from aadmc.backends.fused.target import optimised
-from aadmc.engines.engine import _flatten
+from aadmc.engines.engine import flatten_inputs
 from aadmc.program.path_program import Work
 
 LISTED = MONTHLY.replace(monitoring=np.linspace(0.03, 0.9, 37), rebate=2)
@@ -19,7 +19,7 @@ def simulation(product, model, dtype="float32"):
     """The compiled simulation, and the data that it hands to its back end."""
     with jax.enable_x64(True):
         mc = am.MonteCarlo(PATHS, dtype=dtype, backend="xla", device="cpu")
-        valuation = mc._valuation(*_flatten(product, model), None)
+        valuation = mc._valuation(*flatten_inputs(product, model), None)
         built, values = valuation._waves(adjoint=True).simulation, valuation.packing.pack(valuation.values)
         return built, *built.slot_data(values, values, np.float64(PATHS), np.float64(0))
 

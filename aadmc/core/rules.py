@@ -57,6 +57,8 @@ class Number(Rule):
     hint: str = ""
     #: Classes that may stand in place of a number, such as a curve for a rate. A list may mix the two.
     alternatives: tuple[type, ...] = ()
+    #: A date in a contract, which comes closer as time passes.
+    is_date: bool = False
     #: The most numbers that the field may hold.
     most: int = 1_000_000
 
@@ -127,6 +129,7 @@ class Schedule(Number):
     padded: bool = True
     typical: float = 0.01
     hint: str = "times are year fractions from today"
+    is_date: bool = True
     continuous: bool = False
     may_be_empty: bool = False
 
@@ -210,7 +213,7 @@ def whole_number(name: str, value: Any, low: int, high: int, form: str = "a whol
 REAL = Number()
 LEVEL = Number(positive=True, typical=0.0)
 STRIKE = Number(low=0.0, typical=1e-6)
-TIME = Number(low=0.0, high=MAX_YEARS, typical=0.01, hint="times are year fractions from today")
+TIME = Number(is_date=True, low=0.0, high=MAX_YEARS, typical=0.01, hint="times are year fractions from today")
 VOL = Number(low=0.0, high=10.0, typical=0.01, hint="write 20% as 0.2")
 RATE = Number(low=-2.0, high=2.0, typical=0.1, hint="write 5% as 0.05")
 KIND = Choice(("call", "put"))

@@ -7,6 +7,7 @@ from aadmc.core.types import Array
 
 # At this reach the kernel's fourth moment equals that of the fourth-order Gaussian kernel.
 _REACH = 143.0**0.25
+WIDTH_EXPONENT = -1 / 8
 
 
 def smoothing_width(deviation: Array, paths: Array) -> Array:
@@ -14,7 +15,7 @@ def smoothing_width(deviation: Array, paths: Array) -> Array:
 
     The bias is of order width**4, so it falls with the standard error and stays well under it.
     """
-    return _REACH * deviation * paths**-0.125
+    return _REACH * deviation * paths**WIDTH_EXPONENT
 
 
 def smooth_step(distance: Array, width: Array) -> Array:

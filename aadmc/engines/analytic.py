@@ -10,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from aadmc.core.types import Array
-from aadmc.engines.engine import Engine, Valuation
+from aadmc.engines.engine import Engine
 from aadmc.engines.figures import summarise
 from aadmc.engines.formulas.catalogue import Formula, formula_for
 from aadmc.engines.packing import Form, Packing
 from aadmc.engines.platform import checked_dtype, default_device, jit_quickly
 from aadmc.engines.risk import Risk, Run
+from aadmc.engines.valuation import Valuation
 from aadmc.models.model import Model
 from aadmc.products.product import Product
 
@@ -114,11 +115,14 @@ class _ClosedForm(Valuation):
         given = np.ix_(*[np.concatenate([[0], 1 + self.packing.positions])] * order)
         return (padded if isinstance(padded, jax.core.Tracer) else np.asarray(padded))[given]
 
-    def revalue(self, values: Array) -> Array:
-        return np.asarray(self.compiled.derivatives(self.packing.pack(values), 0))[None]
+    def revalue(self, values: Array, adjoint: bool) -> Array:
+        return np.asarray(self.compiled.derivatives(self.packing.pack(values), int(adjoint))).reshape(1, -1)
 
-    def section_sizes(self) -> Array:
+    def section_sizes(self, adjoint: bool) -> Array:
         return _ONE_SECTION
+
+    def difference_step(self) -> float:
+        return 1e-4
 
     def run(self, adjoint: bool) -> Run:
         return Run("closed form", "xla", default_device().device_kind, "float64")

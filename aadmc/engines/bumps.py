@@ -9,6 +9,9 @@ import numpy as np
 from aadmc.core.inputs import Inputs
 from aadmc.core.rules import REAL, Number, refuse
 from aadmc.core.types import Array
+from aadmc.engines.packing import ravel
+from aadmc.engines.progress import with_progress
+from aadmc.engines.valuation import Valuation, finite
 
 
 class Bump(NamedTuple):
@@ -47,15 +50,19 @@ def _centres(name: str, node: Any, size: float) -> dict[str, Array]:
     return found
 
 
+def named_leaves(product: Inputs, model: Inputs) -> list[tuple[str, Array, Number]]:
+    return [*_fields("product", product, REAL), *_fields("model", model, REAL)]
+
+
 def plan_bumps(product: Inputs, model: Inputs, size: float, only: Sequence[str] | str | None) -> list[Bump]:
     """A bump for each number whose name is in `only`, or for every number. None crosses a field's bounds."""
-    fields = [*_fields("product", product, REAL), *_fields("model", model, REAL)]
+    fields = named_leaves(product, model)
     wanted = [only] if isinstance(only, str) else only
     for each in wanted or ():
         if not any(_matches(name, each) for name, _, _ in fields):
             raise refuse("bump inputs", each, f"the inputs are {', '.join(name for name, _, _ in fields)}")
     bumps, start, centres = [], 0, _centres("product", product, size) | _centres("model", model, size)
-    inside = np.concatenate([np.ravel(centres.get(name, leaf)) for name, leaf, _ in fields], dtype=float)
+    inside = ravel([centres.get(name, leaf) for name, leaf, _ in fields])
     for name, leaf, rule in fields:
         values = np.asarray(centres.get(name, leaf), float)
         if wanted is None or any(_matches(name, each) for each in wanted):
@@ -73,7 +80,26 @@ def _matches(name: str, wanted: str) -> bool:
     return f".{wanted}." in f".{name}."
 
 
-def differences(values: Array, bumps: Iterable[Bump], revalue: Callable[[Array], Array]) -> Array:
+def bumped_summary(valuation: Valuation, bumps: Sequence[Bump], rounded_to: np.dtype | None) -> Array:
+    """Rows of figures and errors. Every path shares the rounding of the coefficients, so that is added apart."""
+    values, packing = valuation.values, valuation.packing
+
+    def summary_of(table: Array) -> Array:
+        sums = np.zeros((len(table), 1 + packing.padded.size))
+        sums[:, [0, *1 + packing.positions]] = table
+        return valuation.summary_of(sums, adjoint=False)
+
+    def revalue(values: Array) -> Array:
+        return finite(valuation.revalue(values, adjoint=False))[:, 0]
+
+    means, errors = summary_of(_differences(values, with_progress(bumps, "Bumping"), revalue))
+    if rounded_to is not None:
+        shared = valuation.section_sizes(adjoint=False)[:, None] * _rounding(values, bumps, means, rounded_to)
+        errors = np.hypot(errors, summary_of(shared)[0])
+    return np.stack([means, errors])
+
+
+def _differences(values: Array, bumps: Iterable[Bump], revalue: Callable[[Array], Array]) -> Array:
     """For each section: the price's sum, then its slope in each of `values`, or NaN if that has no bump."""
     base = revalue(values)
     table = np.full((len(base), 1 + len(values)), np.nan)
@@ -87,7 +113,7 @@ def differences(values: Array, bumps: Iterable[Bump], revalue: Callable[[Array],
     return table
 
 
-def rounding(values: Array, bumps: Iterable[Bump], figures: Array, dtype: np.dtype) -> Array:
+def _rounding(values: Array, bumps: Iterable[Bump], figures: Array, dtype: np.dtype) -> Array:
     """About how far rounding to `dtype` moves the price, which is taken as not at all, and each slope."""
     size = abs(figures[0]) + np.nansum(np.abs(values * figures[1 : 1 + len(values)]))
     errors = np.zeros(1 + len(values))

@@ -1,6 +1,5 @@
 """What every engine offers: `price`, `greeks` and `bump`."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -8,52 +7,20 @@ from typing import Any
 import jax
 import numpy as np
 
-from aadmc.core.rules import InputError, Number, refuse
+from aadmc.core.rules import InputError, Number, refuse, whole_number
 from aadmc.core.types import Array, is_traced
 from aadmc.engines.boundary import across
-from aadmc.engines.bumps import differences, plan_bumps, rounding
-from aadmc.engines.figures import given_figures, summarise
-from aadmc.engines.packing import Form, Packing, packing_for, ravel
-from aadmc.engines.progress import with_progress
+from aadmc.engines.bumps import bumped_summary, plan_bumps
+from aadmc.engines.figures import given_figures
+from aadmc.engines.packing import Form, Packing, packing_for
 from aadmc.engines.risk import Risk, Run
+from aadmc.engines.second_order import SecondOrder, second_order_shapes, summarise_sums
+from aadmc.engines.theta import time_passing, with_listed_dates
+from aadmc.engines.valuation import Valuation, finite
 from aadmc.models.model import Model
 from aadmc.products.product import Product
 
 _BUMP_SIZE = Number(positive=True, high=0.5)
-_summarise = jax.jit(summarise, static_argnums=0)
-
-
-class Valuation(ABC):
-    """One engine's work on one product and model. It runs in JAX's 64-bit mode, on numbers or tracers."""
-
-    def __init__(self, packing: Packing, leaves: list[Array]) -> None:
-        self.packing, self.values = packing, ravel(leaves)
-
-    @abstractmethod
-    def price(self) -> Array:
-        """The price, in the engine's precision."""
-
-    @abstractmethod
-    def summary(self) -> Array:
-        """The rows of `figures.summarise`."""
-
-    @abstractmethod
-    def revalue(self, values: Array) -> Array:
-        """Each section's sum of the price at other values, on the same draws and steps."""
-
-    @abstractmethod
-    def section_sizes(self) -> Array: ...
-
-    @abstractmethod
-    def run(self, adjoint: bool) -> Run: ...
-
-    def derivatives(self, order: int) -> Array:
-        """The price and its derivatives, laid out as `boundary.Evaluate` says."""
-        return self.price() if order == 0 else self.figures()[0, : 1 + self.packing.given.size]
-
-    def figures(self) -> Array:
-        """The summary without its padding."""
-        return _readable(self.summary()).take(given_figures(self.packing)[0], axis=1)
 
 
 class Engine(ABC):
@@ -70,31 +37,58 @@ class Engine(ABC):
 
     def price(self, product: Product, model: Model) -> jax.Array:
         """The price, as an ordinary JAX function: it works under `jit`, `grad`, `jvp` and `vmap`."""
-        packing, leaves = _flatten(product, model)
+        packing, leaves = flatten_inputs(product, model)
 
         def evaluate(leaves: list[Array], order: int, platform: str | None) -> Array:
-            return _finite(self._valuation(packing, leaves, platform).derivatives(order))
+            return finite(self._valuation(packing, leaves, platform).derivatives(order))
 
-        refusal = f"{type(self).__name__}.price has derivatives up to order {self._highest_order} only"
+        refusal = (
+            f"{type(self).__name__}.price has derivatives up to order {self._highest_order} only. "
+            "For gamma, vanna, volga and theta, use greeks(product, model, order=2)"
+        )
         return across(evaluate, leaves, (), self._precision(), self._highest_order, refusal)
 
-    def greeks(self, product: Product, model: Model) -> Risk:
-        """The price and its derivative in every input, from one adjoint run."""
-        packing, leaves = _flatten(product, model)
+    def greeks(self, product: Product, model: Model, *, order: int = 1) -> Risk:
+        """The price and its derivative in every input, from one adjoint run.
+
+        `order=2` adds `gamma`, `vanna`, `volga` and `theta`, from two more runs for each spot and vol.
+        """
+        order = order if order == 1 else whole_number("order", order, 1, 2)
+        packing, leaves = flatten_inputs(product, model)
+        columns, headline = given_figures(packing)
+        size = len(columns)
+        if order == 2:
+            added = {name: np.zeros(shape) for name, shape in second_order_shapes(headline).items()} | {"theta": 0.0}
+            size, headline = size + Form.of(added).size, Form.of(headline.unpack(np.zeros(headline.size)) | added)
         runs: list[Run] = []
 
-        def evaluate(leaves: list[Array], order: int, platform: str | None) -> Array:
+        def evaluate(leaves: list[Array], derivative: int, platform: str | None) -> Array:
             valuation = self._valuation(packing, leaves, platform)
             runs.append(valuation.run(adjoint=True))
-            return _finite(valuation.figures())
+            return finite(valuation.figures()) if order == 1 else self._to_second_order(valuation)
 
-        columns, headline = given_figures(packing)
-        shape = (2, len(columns))
-        summary = across(evaluate, leaves, shape, np.dtype(np.float64), 0, "Differentiate `price`, not `greeks`")
+        summary = across(evaluate, leaves, (2, size), np.dtype(np.float64), 0, "Differentiate `price`, not `greeks`")
         if not runs:
             with jax.enable_x64(True):
                 jax.eval_shape(lambda: evaluate(leaves, 0, None))
         return Risk(summary, packing.given, headline, runs[0])
+
+    def _to_second_order(self, valuation: Valuation) -> Array:
+        if is_traced(valuation.values):
+            raise InputError("order is 2, but that sizes its steps from plain numbers: call it outside jit")
+        packing, second = valuation.packing, SecondOrder(valuation)
+        product, model = packing.given.unpack(valuation.values)
+        listed = with_listed_dates(product)
+        dated = valuation if listed is product else self._valuation(*flatten_inputs(listed, model), None)
+        sums = second.sums if dated is valuation else finite(dated.revalue(dated.values, adjoint=True))
+        theta = sums[:, 1 + dated.packing.positions] @ time_passing(listed, model)
+
+        by_name = {
+            name: summarise_sums(each, second.sizes) for name, each in (second.centre.greeks | second.greeks()).items()
+        }
+        by_name["theta"] = summarise_sums(theta[:, None], dated.section_sizes(adjoint=True))
+        first = np.asarray(summarise_sums(second.sums, second.sizes))[:, [0, *1 + packing.positions]]
+        return np.concatenate([first, *jax.tree.leaves(by_name)], axis=1)
 
     def bump(
         self, product: Product, model: Model, *, size: float | None = None, inputs: Sequence[str] | str | None = None
@@ -104,52 +98,22 @@ class Engine(ABC):
         `size` is each bump relative to its input: by default 1e-3 in float32 and 1e-5 in float64.
         `inputs` names the fields to bump, such as ("spot", "model.vol"). The other figures are then NaN.
         """
-        packing, leaves = _flatten(product, model)
+        packing, leaves = flatten_inputs(product, model)
         if is_traced(leaves):
             raise InputError("`bump` needs plain numbers, but it got tracers: call it outside jit, grad and vmap")
         default = 1e-3 if self._precision() == np.float32 else 1e-5
         bumps = plan_bumps(product, model, _BUMP_SIZE.coerce("bump size", default if size is None else size), inputs)
-        columns, headline = given_figures(packing)
         with jax.enable_x64(True):
             valuation = self._valuation(packing, leaves, None)
-            table = differences(
-                valuation.values, with_progress(bumps, "Bumping"), lambda x: _finite(valuation.revalue(x))
-            )
             run = valuation.run(adjoint=False)._replace(method="bump and revalue")
-
-            def summary_of(table: Array, sizes: Array) -> Array:
-                sums = np.zeros((len(table), 1 + packing.padded.size))
-                sums[:, columns[: table.shape[1]]] = table
-                return np.asarray(_summarise(packing.padded, packing.pack(valuation.values), sums, sizes))[:, columns]
-
-            sizes = valuation.section_sizes()
-            means, errors = summary_of(table, sizes)
-            if run.paths:
-                # Every path shares the rounding of the coefficients, so the spread of sections cannot show it.
-                shared = rounding(valuation.values, bumps, means, self._precision())
-                errors = np.hypot(errors, summary_of(sizes[:, None] * shared, sizes)[0])
-        return Risk(np.stack([means, errors]), packing.given, headline, run)
+            summary = bumped_summary(valuation, bumps, self._precision() if run.paths else None)
+        return Risk(summary, packing.given, given_figures(packing)[1], run)
 
 
-def _flatten(product: Any, model: Any) -> tuple[Packing, list[Array]]:
+def flatten_inputs(product: Any, model: Any) -> tuple[Packing, list[Array]]:
     if not isinstance(product, Product):
         raise refuse("product", product, "the first argument must be a product, and the second a model")
     if not isinstance(model, Model):
         raise refuse("model", model, "it must be a model, such as BlackScholes(spot, vol, rate)")
     leaves, structure = jax.tree.flatten((product, model))
     return packing_for(Form(structure, tuple([getattr(leaf, "shape", ()) for leaf in leaves]))), leaves
-
-
-def _readable(result: Array) -> Array:
-    return result if isinstance(result, jax.core.Tracer) else np.asarray(result)
-
-
-def _finite(result: Array) -> Array:
-    numbers = _readable(result)
-    if isinstance(numbers, np.ndarray) and not math.isfinite(numbers.sum() if numbers.ndim else numbers):
-        raise FloatingPointError(
-            "The price or a Greek is not finite. In a payoff or model of your own, look for a division by zero, the "
-            "root or logarithm of zero, or a condition on a quantity that can rest exactly on its level (test the "
-            'spot itself, or move the level). If a number may overflow, use dtype="float64"'
-        )
-    return result

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from aadmc.core.types import Array
-from aadmc.engines.packing import Form, Packing, ravel
+from aadmc.engines.packing import Form, Packing
 from aadmc.program.sections import mean_and_error
 
 
@@ -23,10 +23,21 @@ def _headline(padded: Form, values: Array, gradient: Array) -> dict[str, Array]:
     return padded.unpack(values)[1].headline(padded.unpack(gradient)[1])
 
 
+@functools.partial(jax.jit, static_argnums=0)
+def headline_of(padded: Form, values: Array, sums: Array) -> dict[str, Array]:
+    """Each section's headline Greeks, each with its entries in a row, from its sums of price and padded gradient."""
+    return jax.vmap(lambda gradient: jax.tree.map(jnp.ravel, _headline(padded, values, gradient)))(sums[:, 1:])
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def headline_slopes(padded: Form, values: Array) -> dict[str, Array]:
+    """For each entry of each headline Greek, the direction in the padded inputs along which it is the slope."""
+    return jax.jacrev(lambda gradient: jax.tree.map(jnp.ravel, _headline(padded, values, gradient)))(values)
+
+
 def summarise(padded: Form, values: Array, sums: Array, sizes: Array) -> Array:
     """Rows of figures and of their errors, from each section's sums of price and padded gradient."""
-    headline = jax.vmap(lambda gradient: ravel(jax.tree.leaves(_headline(padded, values, gradient))))(sums[:, 1:])
-    return mean_and_error(jnp.concatenate([sums, headline], axis=1), sizes)
+    return mean_and_error(jnp.concatenate([sums, *jax.tree.leaves(headline_of(padded, values, sums))], axis=1), sizes)
 
 
 @functools.lru_cache(maxsize=4096)

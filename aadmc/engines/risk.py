@@ -18,7 +18,7 @@ class Gradient(NamedTuple):
 
 
 class Run(NamedTuple):
-    """How a result was computed. The last three fields are None for a formula."""
+    """How a result was computed. A formula has no paths or seed."""
 
     method: str
     backend: str
@@ -28,6 +28,8 @@ class Run(NamedTuple):
     fallback: str | None = None
     paths: int | None = None
     seed: int | None = None
+    #: Whether the standard errors that were asked for were reached, if any were.
+    tolerance_met: bool | None = None
 
 
 class Figures:
@@ -85,10 +87,13 @@ class Risk(Figures):
     def __getattr__(self, name: str) -> Any:
         return getattr(self.run, name) if name in Run._fields else super().__getattr__(name)
 
+    def with_run(self, **changes: Any) -> "Risk":
+        return Risk(self._summary, self._inputs, self._headline, self.run._replace(**changes))
+
     def __repr__(self) -> str:
         if is_traced(self._summary) or self._summary.ndim > 2:
             return f"Risk(price={self.price}, run={self.run})"
-        return risk_table(self, self.stderr, self.run)
+        return risk_table(self)
 
     def tree_flatten(self) -> tuple[tuple[Array], tuple[Form, Form, Run]]:
         return (self._summary,), (self._inputs, self._headline, self.run)

@@ -31,7 +31,7 @@ class Signature(NamedTuple):
 
 
 class Settings(NamedTuple):
-    """The numbers that end a request, after the inputs, their anchor and the steps a year."""
+    """The numbers that end a request, after the inputs, their anchor and the two numbers of `Paths.accuracy`."""
 
     seed_low: Array
     seed_high: Array
@@ -99,10 +99,10 @@ class Simulation:
 
     def _wave(self, request: Array, sums: Array, tile: int) -> tuple[Array, Array]:
         signature, size = self.signature, self.signature.padded.size
-        values, anchor, density = request[:size], request[size : 2 * size], request[2 * size]
-        settings = Settings(*request[2 * size + 1 :])
+        values, anchor, accuracy = request[:size], request[size : 2 * size], request[2 * size : 2 * size + 2]
+        settings = Settings(*request[2 * size + 2 :])
 
-        data, steps = self.slot_data(values, anchor, settings.paths, density)
+        data, steps = self.slot_data(values, anchor, *accuracy)
         low, high, paths, done, length = (number.astype(np.int64) for number in settings)
         work = slice_of_sections((high << 32 | low).astype(np.uint64), steps, paths, signature.sections, done, length)
         outputs, adjoints = self._run(data, work, tile)
@@ -111,7 +111,7 @@ class Simulation:
             return sums, (sums.sum() / settings.paths).astype(signature.dtype)
 
         def summed_arrays(values: Array) -> dict[int, Array]:
-            arrays = slot_arrays(self._prepare(values, anchor, settings.paths, density)[0])
+            arrays = slot_arrays(self._prepare(values, anchor, *accuracy)[0])
             return {at: arrays[at].astype(np.float64) for at in adjoints}
 
         pull_back = jax.vjp(summed_arrays, values)[1]

@@ -6,7 +6,7 @@ from aadmc.core.inputs import Inputs, field
 from aadmc.core.rules import TIME, refuse
 from aadmc.core.types import Array
 
-TIMES = TIME.but(ndims=(1,), increasing=True, most=1000)
+TIMES = TIME.but(is_date=False, ndims=(1,), increasing=True, most=1000)
 
 
 class Pillars(Inputs):

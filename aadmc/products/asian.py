@@ -62,6 +62,11 @@ class Asian(Option):
     def events(self) -> tuple[Event, ...]:
         return (Event(self.fixings, self._fix),)
 
+    def time_to_first_look(self) -> float:
+        # One fixing among many makes no edge. An average varies as the spot does over about a third of its span.
+        ahead = [self.maturity] if isinstance(self.fixings, int) else self.fixings[self.fixings > 0]
+        return max(ahead, default=self.maturity) / 3
+
     def init(self, terms: _Terms, uniform: Array) -> Array:
         return 0.0
 

@@ -25,7 +25,8 @@ class Digital(Option):
     payout: Array = 1.0
 
     def prepare(self, setting: Setting) -> _Terms:
-        return _Terms(setting.log_level(self.strike), setting.width(self.maturity), self.payout)
+        # With a single date the noise is low enough to show the full width's bias in volga.
+        return _Terms(setting.log_level(self.strike), setting.width(self.maturity / 2), self.payout)
 
     def value(self, terms: _Terms, state: PyTree, now: Now) -> Array:
         return now.discount * terms.payout * smooth_step(self.sign * (now.log_return - terms.level), terms.width)

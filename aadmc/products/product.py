@@ -96,6 +96,16 @@ class Product(Inputs, ABC):
         """Whether the payoff is unbounded, so that rare high spots can carry its value."""
         return False
 
+    def time_to_first_look(self) -> float:
+        """The wait for the first date that can put a sharp edge in the value, from plain numbers."""
+        waits = [self.maturity]
+        for schedule, _ in self.events():
+            if not isinstance(schedule, str):
+                waits += (
+                    [self.maturity / schedule] if isinstance(schedule, int) else schedule[schedule > 0][:1].tolist()
+                )
+        return min(waits)
+
     def largest_step_variance(self) -> Array | None:
         """The most variance of log-spot that one step may have, or None if any will do."""
         return None

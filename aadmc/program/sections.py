@@ -6,6 +6,7 @@ import numpy as np
 from aadmc.core.types import Array
 from aadmc.program.path_program import Work
 
+MAX_PATHS = 2**50
 PILOT_PATHS = 256
 
 
