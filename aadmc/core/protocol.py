@@ -36,11 +36,16 @@ class Event(NamedTuple):
 class Dates(NamedTuple):
     """A schedule as a path sees it. Date 0 is today, and dates 1 to `count` are the schedule's."""
 
-    count: Array
+    #: None if there is known to be exactly one date, which lets a compiler fold much away.
+    live: Array | None
     #: The gap between evenly spaced dates, or None.
     spacing: Array | None
     #: Today and then each date, padded with the last; None if the dates are evenly spaced.
     table: Array | None
+
+    @property
+    def count(self) -> Array:  # type: ignore[override]
+        return 1 if self.live is None else self.live
 
     def time(self, number: Array) -> Array:
         """The time of a date, or of the last one if `number` is past it."""

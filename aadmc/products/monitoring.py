@@ -32,6 +32,8 @@ class Watch(NamedTuple):
     breached: Array
 
     def sampled_date(self, uniform: Array) -> Array:
+        if self.dates.live is None:
+            return 0
         return jnp.minimum((uniform * self.dates.count).astype(np.int32), self.dates.count - 1)
 
     def paid_on_dates(self, alive: Array, sampled: Array, alive_at_sampled: Array) -> Array:

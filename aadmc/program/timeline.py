@@ -112,7 +112,7 @@ def _even(capacity: int, inputs: Any, anchor: Any, density: Array | None) -> Tim
 
     def dates(schedule: Any) -> Dates:
         count = steps if isinstance(schedule, str) else _count(schedule)
-        return Dates(1, maturity, None) if capacity == 1 else Dates(count, maturity / count, None)
+        return Dates(None if capacity == 1 else count, maturity / count, None)
 
     numbers = jnp.arange(capacity + 1, dtype=np.int32)
     dt = maturity / steps

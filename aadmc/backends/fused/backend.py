@@ -28,9 +28,8 @@ class FusedBackend:
     def __init__(self, program: PathProgram, target: Target, sections: int, adjoint: bool) -> None:
         self.program, self.target, self.sections = program, target, sections
         self.draws_per_wave = target.draws_per_wave
-        if program.capacity == 1:
-            target.block_steps, target.unrolls = 1, True
-        self.plans = plans_for(scalarise(program, adjoint), often_zero(program), target)
+        scalar = scalarise(program, adjoint)
+        self.plans = plans_for(scalar.as_one_step() if program.capacity == 1 else scalar, often_zero(program), target)
 
         sizes = {index: math.prod(program.full_shape(index)) for index, slot in enumerate(program.slots) if slot}
         self._reals = lay_out({index: sizes[index] for index in program.differentiable()})[0]

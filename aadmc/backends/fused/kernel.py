@@ -63,6 +63,8 @@ def plans_for(program: ScalarProgram, often_zero: Sequence[Node], target: Target
 def _choose_mode(program: ScalarProgram, target: Target) -> Plan:
     """Carry tangents forwards where few inputs reach the path, and sweep backwards otherwise."""
     program = derivatives.without_constant_state(program)
+    if not program.phases:
+        return Plan(derivatives.carry_tangents(program), None)
     reverse = Reverse(program, target.most_taped)
     directions = derivatives.directions(program)
     if len(directions) > 32 or not all(direction.args[0].is_constant() for direction in directions):
@@ -106,7 +108,7 @@ def write_kernel(plans: Sequence[Plan], target: Target, layout: Layout, source: 
         fixed = [deposit for plan in plans for deposit in plan.deposits() if deposit.position.is_constant()]
         job = Job(
             key=wide_word(4),
-            steps=word(2) if layout.capacity > 1 else whole(1),
+            steps=word(2),
             first_path=wide_word(entry) + skipped.to(U64),
             capacity=layout.capacity,
             scratch=scratch,
@@ -120,7 +122,7 @@ def write_kernel(plans: Sequence[Plan], target: Target, layout: Layout, source: 
             for plan in plans:
                 scratch.size = shared
                 with code.when(plan.condition and rewrite([plan.condition], {}, job.read)[0]), code.region():
-                    (_run_pooled if plan.forward.settled and layout.capacity > 1 else _run_all)(plan, job, count)
+                    (_run_pooled if plan.forward.settled else _run_all)(plan, job, count)
                 largest = max(largest, scratch.size)
             job.totals.fold()
     return largest
@@ -133,6 +135,9 @@ def _run_all(plan: Plan, job: Job, count: Node) -> None:
         offset = walker.target.lane() + position
         if plan.reverse:
             plan.reverse.write(walker, offset, valid)
+            continue
+        if not plan.forward.phases:
+            walker.finish(plan.forward.deposits, walker.first_noise(offset), valid)
             continue
         with walker.code.region():
             state = walker.hold(walker.start(offset))

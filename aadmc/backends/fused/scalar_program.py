@@ -83,6 +83,16 @@ class ScalarProgram:
     def step_cost(self) -> int:
         return cost(value for phase in self.phases for value in phase.values.values())
 
+    def as_one_step(self) -> "ScalarProgram":
+        """For a path of a single step: the results straight from the noise, with no state between."""
+        known = {self.step: constant(0, I32)}
+        for update in (self.start, *self.phases):
+            names = [*update.values, *(self.tangent_of[name] for name in update.tangents)]
+            known |= zip(names, rewrite([*update.values.values(), *update.tangents.values()], known), strict=True)
+        deposits = [Deposit(each.entry, *rewrite(each[1:], known)) for each in self.deposits]
+        objective = rewrite([self.objective], known)[0]
+        return replace(self, phases=[], deposits=deposits, objective=objective, settled=None).pruned()
+
     def given_zero(self, loads: Sequence[Node]) -> "ScalarProgram":
         """The program for when some entries of the data are 0. Their tangents stay."""
         zeros = {load: constant(0, load.dtype) for load in loads}

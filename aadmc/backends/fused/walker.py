@@ -65,7 +65,7 @@ class Walker:
             (
                 kind,
                 names,
-                Stack(job.scratch, [job.source.dtype], len(names) * target.block_steps + GROUP, target.unrolls),
+                Stack(job.scratch, [job.source.dtype], len(names) * target.block_steps, target.unrolls),
             )
             for kind, names in (("normals", program.normals), ("uniforms", program.uniforms))
             if names
@@ -80,6 +80,14 @@ class Walker:
 
     def start_noise(self, offset: Node) -> Values:
         return dict(zip(self.program.start_noise, self._draw("start", offset), strict=True))
+
+    def first_noise(self, offset: Node) -> Values:
+        """All the draws of a path of one step."""
+        noise = dict(self.start_noise(offset))
+        for kind, names, _ in self._noise:
+            groups = range(-(-len(names) // GROUP))
+            noise |= zip(names, (x for group in groups for x in self._draw(kind, offset, whole(group))), strict=False)
+        return noise
 
     def start(self, offset: Node) -> list[Node]:
         first = [self.program.start.values[name] for name in self.program.state]
@@ -98,7 +106,7 @@ class Walker:
 
     def advance_through(self, state: State, offset: Node, begin: Node, end: Node) -> None:
         """Take a range of blocks. Where steps are written out and small, whole blocks skip the test for the last."""
-        if self.target.unrolls and self.job.capacity > 1 and self.program.step_cost() <= _SMALL_STEP:
+        if self.target.unrolls and self.program.step_cost() <= _SMALL_STEP:
             complete = minimum(end, self.job.steps / self.target.block_steps)
             for block in self.code.loop(begin, complete):
                 self.advance(state, offset, block, complete=True)
@@ -113,7 +121,7 @@ class Walker:
         length = self.target.block_steps
         remaining = whole(length) if complete else self.steps_in(block)
         for kind, names, buffer in self._noise:
-            groups = -(-len(names) * length // GROUP)
+            groups = len(names) * length // GROUP
             for group in self.repeat(groups, (remaining * len(names) + (GROUP - 1)) / GROUP):
                 for at, value in enumerate(self._draw(kind, offset, block * groups + group)):
                     buffer.put(group * GROUP + at, [value])

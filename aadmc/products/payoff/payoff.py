@@ -89,7 +89,7 @@ class Payoff(Product):
 
     def prepare(self, setting: Setting) -> _Terms:
         on_path = self._audit(self.terms, self.state, setting.spot).on_path
-        dates = Dates(1, self.maturity, None) if self.dates is None else setting.dates(self.dates)
+        dates = Dates(None, self.maturity, None) if self.dates is None else setting.dates(self.dates)
         functions = Functions(self._on_date, self._at_maturity, self._settled)
         widths = find_widths(functions, self.terms, self.state, setting, dates, self.maturity)
         # A condition that the path cannot move, such as one on the time, is exact.
