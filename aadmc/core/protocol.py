@@ -44,7 +44,7 @@ class Dates(NamedTuple):
     table: Array | None
 
     @property
-    def count(self) -> Array:  # type: ignore[override]
+    def count(self) -> Array:
         return 1 if self.live is None else self.live
 
     def time(self, number: Array) -> Array:

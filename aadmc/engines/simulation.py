@@ -12,7 +12,8 @@ from aadmc.core.types import Array
 from aadmc.engines.figures import summarise
 from aadmc.engines.packing import Form
 from aadmc.engines.platform import jit_quickly
-from aadmc.program.assembly import PathData, assemble, prepare, slot_arrays, slot_numbers
+from aadmc.program.assembly import assemble
+from aadmc.program.path_data import PathData, prepare, slot_arrays, slot_numbers
 from aadmc.program.path_program import Sums, Work
 from aadmc.program.sections import PILOT_PATHS, pilot, section_sizes, slice_of_sections
 from aadmc.program.timeline import Outline, timeline

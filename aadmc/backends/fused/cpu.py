@@ -1,31 +1,20 @@
-"""The host processor: generic LLVM vectors, on a pool of threads."""
+"""The host processor, through generic LLVM vectors."""
 
-import ctypes
-import functools
-import os
-import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
-import llvmlite.binding as llvm
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
 
+from aadmc.backends.fused import host
 from aadmc.backends.fused.code import address
 from aadmc.backends.fused.graph import F64, I32, Node
+from aadmc.backends.fused.host import Processor
 from aadmc.backends.fused.instructions import scalar_type
 from aadmc.backends.fused.shuffles import Vector, columns_of, indices, joined, rows_of
-from aadmc.backends.fused.target import Target, llvm_target, optimised
-from aadmc.core.rules import whole_number
+from aadmc.backends.fused.target import Target
 from aadmc.core.types import Array
 from aadmc.random.draws import Source
-
-# Below this many path-steps, waking other threads costs more than it saves.
-_THREADED_WORK = 200_000
-_ALIGNMENT = 64
 
 # XLA's threads flush denormals to zero and Python's do not. The kernel always does, so that the bits
 # do not depend on which thread takes a job.
@@ -40,27 +29,6 @@ _FLUSH_DENORMALS = {
         "call void @llvm.aarch64.set.fpcr(i64 %saved)",
     ),
 }
-
-
-class Processor(NamedTuple):
-    triple: str
-    name: str
-    features: str
-
-    @staticmethod
-    @functools.cache
-    def host() -> "Processor":
-        return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
-
-    def machine(self) -> Any:
-        return llvm_target(self.triple).create_target_machine(self.name, self.features, opt=2, jit=True)
-
-
-def thread_count() -> int:
-    """AADMC_THREADS if it is set, or else the cores that this process may use."""
-    if setting := os.environ.get("AADMC_THREADS"):
-        return whole_number("AADMC_THREADS", int(setting) if setting.isdigit() else setting, 1, 4096)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class CpuTarget(Target):
@@ -191,58 +159,8 @@ class CpuTarget(Target):
             f"{enter}\ncall void @run({parameters})\n{leave}\nret void\n}}\n{self.code.declarations()}"
         )
 
-    def compile(self, swept_values: int) -> "_Compiled":
-        return _compile(self.text(), self.processor)
+    def compile(self, swept_values: int) -> host.Compiled:
+        return host.compile_for(self.text(), self.processor)
 
     def launch(self, compiled: Any, reals: Array, integers: Array, shape: tuple[int, int], scratch: int) -> Array:
-        def run(context: Any, sums: Any, reals: Any, integers: Any) -> None:
-            words = np.asarray(integers)
-            pointers = [np.asarray(array).__array_interface__["data"][0] for array in (reals, words, sums)]
-            next_job = ctypes.c_int32(0)
-
-            def work() -> None:
-                compiled.function(*pointers, _scratch_area(scratch), ctypes.addressof(next_job), shape[0])
-
-            # The first word estimates the path-steps in this launch.
-            helpers = min(thread_count(), shape[0]) - 1 if words[0] > _THREADED_WORK else 0
-            started = [_threads(os.getpid()).submit(work) for _ in range(helpers)]
-            try:
-                work()
-            finally:
-                for helper in started:
-                    helper.result()
-
-        return buffer_callback(run, jax.ShapeDtypeStruct(shape, F64))(reals, integers)
-
-
-class _Compiled(NamedTuple):
-    #: Owns the memory that `function` points into.
-    engine: Any
-    function: Any
-
-
-@functools.lru_cache(maxsize=256)
-def _compile(text: str, processor: Processor) -> _Compiled:
-    machine = processor.machine()
-    engine = llvm.create_mcjit_compiler(optimised(text, machine), machine)
-    engine.finalize_object()
-    return _Compiled(
-        engine, ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, ctypes.c_int32)(engine.get_function_address("kernel"))
-    )
-
-
-@functools.cache
-def _threads(process: int) -> ThreadPoolExecutor:
-    """A pool for each process, since threads do not survive a fork. It starts threads only on demand."""
-    return ThreadPoolExecutor(4096, "aadmc")
-
-
-_local = threading.local()
-
-
-def _scratch_area(size: int) -> int:
-    """The address of this thread's own working memory."""
-    if getattr(_local, "size", -1) < size:
-        _local.array = np.empty(size + _ALIGNMENT, np.uint8)
-        _local.size, _local.address = size, -(-_local.array.ctypes.data // _ALIGNMENT) * _ALIGNMENT
-    return _local.address
+        return host.launch(compiled, reals, integers, shape, scratch)

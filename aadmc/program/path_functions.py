@@ -1,0 +1,101 @@
+"""What one path does under a product and a model: how it starts, steps and finishes."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+
+from aadmc.core.protocol import Noise, Now
+from aadmc.core.types import Array, PyTree
+from aadmc.models.model import Model
+from aadmc.products.product import Product
+from aadmc.program.path_data import PathData, as_seen
+from aadmc.program.timeline import Outline
+
+
+class _State(NamedTuple):
+    model: PyTree
+    product: PyTree
+    log_likelihood: Array
+
+
+PathFunction = Callable[[PathData, Any, Noise, Array], PyTree]
+
+
+class PathFunctions(NamedTuple):
+    """The path functions of a product under a model."""
+
+    product: Product
+    model: Model
+
+    def start(self, data: PathData, state: None, noise: Noise, step: Array) -> _State:
+        product = self.product.init(data.terms, noise.uniforms[0])
+        return _State(self.model.init(data.coefficients), product, 0.0 if self.model.has_likelihood else None)
+
+    def phases(self, outline: Outline, guards: list[int]) -> list[tuple[PathFunction, int | None]]:
+        """The move, then the model's jumps, then the product's dates, with the unguarded ones joined."""
+        jumps = len(self.model.events())
+        groups: list[tuple[list[PathFunction], int | None]] = [([self._move], None)]
+        for number, event in enumerate((*self.model.events(), *self.product.events())):
+            if isinstance(event.schedule, str) or event.handler is None:
+                continue
+            guard = None if outline.every_step[number] else guards[number]
+            function = functools.partial(self._jump if number < jumps else self._observe, event.handler, number, guard)
+            if guard is None and groups[-1][1] is None:
+                groups[-1][0].append(function)
+            else:
+                groups.append(([function], guard))
+        return [(functools.partial(_in_turn, functions), guard) for functions, guard in groups]
+
+    def finish(self, data: PathData, state: _State, noise: Noise, step: Array) -> list[Array]:
+        now = self._now(data, state)._replace(time=data.maturity, discount=data.final_discount)
+        value = self.product.value(data.terms, state.product, now)
+        if state.log_likelihood is not None:
+            # This adds nothing to the value, and the derivative of the discrete choices to its own.
+            value += lax.stop_gradient(value - data.baseline) * (
+                state.log_likelihood - lax.stop_gradient(state.log_likelihood)
+            )
+        return [jnp.asarray(value, data.maturity.dtype)]
+
+    def settled(self, data: PathData, state: _State, noise: Noise, step: Array) -> Array | None:
+        return self.product.is_settled(data.terms, state.product)
+
+    def _now(self, data: PathData, state: _State) -> Now:
+        log_return = as_seen(self.product, self.model.observe(data.coefficients, state.model))
+        return Now(log_return, data.spot, data.time, data.discount)
+
+    def _move(self, data: PathData, state: _State, noise: Noise, step: Array) -> _State:
+        normals, uniforms = self.model.factors()
+        previous = self._now(data, state).log_return
+        move = self.model.step(data.coefficients, state.model, Noise(noise[0][:normals], noise[1][:uniforms]))
+        if state.log_likelihood is not None:
+            settled = self.settled(data, state, noise, step)
+            counted = move.log_likelihood if settled is None else jnp.where(settled, 0.0, move.log_likelihood)
+            state = state._replace(log_likelihood=state.log_likelihood + counted)
+        state, variance = state._replace(model=move.state), as_seen(self.product, jnp.asarray(move.variance))
+        own = Noise(noise.normals[normals:], noise.uniforms[uniforms:])
+        now = self._now(data, state)._replace(index=step, previous=previous, variance=variance, noise=own)
+        for event in self.product.events():
+            if isinstance(event.schedule, str) and event.handler:
+                state = state._replace(product=event.handler(data.terms, state.product, now))
+        return state
+
+    def _jump(
+        self, handler: Any, number: int, guard: int | None, data: PathData, state: _State, noise: Noise, step: Array
+    ) -> _State:
+        index = step if guard is None else data.position[number]
+        return state._replace(model=handler(data.coefficients, state.model, index))
+
+    def _observe(
+        self, handler: Any, number: int, guard: int | None, data: PathData, state: _State, noise: Noise, step: Array
+    ) -> _State:
+        now = self._now(data, state)._replace(index=step if guard is None else data.position[number])
+        return state._replace(product=handler(data.terms, state.product, now))
+
+
+def _in_turn(functions: list[PathFunction], data: PathData, state: _State, noise: Noise, step: Array) -> _State:
+    for function in functions:
+        state = function(data, state, noise, step)
+    return state
