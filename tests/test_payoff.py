@@ -96,6 +96,7 @@ def test_conditions_on_today_or_on_the_time_are_exact():
         lambda s, k: jnp.heaviside(s - k, 0.0),
         lambda s, k: s.astype(int),
         lambda s, k: s % 10,
+        lambda s, k: jnp.interp(s, jnp.array([100.0, 120.0]), jnp.array([10.0, 20.0]), left=0.0),
         lambda s, k: jax.lax.cond(s > k, lambda: 1.0, lambda: 0.0),
         lambda s, k: jnp.arange(2.0)[jnp.argmax(jnp.stack([s, k]))],
         lambda s, k: (am.above(s, k) > 0.5) * 1.0,
@@ -119,7 +120,11 @@ def test_a_jump_carried_in_the_state_is_refused_under_grad_but_has_a_price():
 
 def test_comparisons_that_only_bend_the_payoff_are_accepted():
     def three_calls(s, k):
-        return (jnp.where(s > k, s - k, 0) + (s >= k) * (s - k) + jnp.where(s < k, k, s) - k) / 3 * (k > 0)
+        return (
+            (jnp.where(s > k, k * (s / k - 1), 0 * (s - k)) + (s >= k) * (s - k) + jnp.where(s < k, k, s) - k)
+            / 3
+            * (k > 0)
+        )
 
     assert_figures(MC.greeks(at_maturity(three_calls), MARKET), price=10.450584, delta=0.636831, vega=37.524035)
 
@@ -127,15 +132,12 @@ def test_comparisons_that_only_bend_the_payoff_are_accepted():
 @pytest.mark.parametrize(
     ("on_date", "at_maturity", "message"),
     [
-        (
-            lambda terms, s, now: ((jnp.minimum(s[0], now.spot), s[1] * am.above(jnp.minimum(s[0], now.spot), 90)), 0),
-            lambda terms, s, now: s[1],
-            "its own value from an earlier date",
-        ),
+        (lambda terms, s, now: (s, jnp.where(am.above(now.spot, 90), 1.0, 0.0)), None, r"w \* a \+ \(1 - w\) \* b"),
+        (lambda terms, s, now: (s, 1.0 if now.spot > 90 else 0.0), None, "Python's `if`"),
         (
             lambda terms, s, now: ((s[0] + am.above(now.spot, 90), s[1]), 0),
             lambda terms, s, now: am.above(s[0], 103),
-            "width=0.5",
+            r"test_payoff\.py.*width=0\.5",
         ),
         (lambda terms, s, now: now.spot, None, r"pair: \(new state, cash"),
         (lambda terms, s, now: (s[0], 0), None, "must be like `state`"),
@@ -198,3 +200,97 @@ def test_a_model_of_ones_own_has_its_closed_form():
     assert risk.backend == "fused"
     assert_figures(risk, price=truth.price, delta=truth.delta)
     assert_within(risk.gradient.model.vol, truth.vega, risk.stderr.gradient.model.vol)
+
+
+def digital(strike):
+    return am.Analytic().greeks(am.Digital("call", strike, 1), MARKET)
+
+
+@pytest.mark.parametrize(
+    ("function", "strikes"),
+    [
+        (lambda s, k: am.above(s, k - 1) * am.below(s, k + 1), {99: 1, 101: -1}),
+        (lambda s, k: am.above(s, k - 5) * am.below(s, k + 5), {95: 1, 105: -1}),
+        (lambda s, k: am.below(abs(s - k), 1), {99: 1, 101: -1}),
+        (lambda s, k: am.above(s, k) * am.above(2 * s, 2 * k), {100: 1}),
+        (lambda s, k: jnp.maximum(am.above(s, k), 0), {100: 1}),
+    ],
+)
+def test_conditions_that_interfere_are_narrowed_until_right(function, strikes):
+    names = ("price", "delta", "vega")
+    truths = {name: sum(sign * getattr(digital(k), name) for k, sign in strikes.items()) for name in names}
+    assert_figures(am.MonteCarlo(10**6).greeks(at_maturity(function), MARKET), **truths)
+
+
+def test_narrowing_is_the_same_under_jit_and_for_bumps():
+    option = at_maturity(lambda s, k: am.above(s, k) ** 2)
+    risk = MC.greeks(option, MARKET)
+    price, gradient = jax.jit(jax.value_and_grad(MC.price, argnums=1))(option, MARKET)
+    assert (float(price), float(gradient.spot)) == pytest.approx((risk.price, risk.delta), rel=1e-3)
+    assert MC.bump(option, MARKET, inputs="spot").price == pytest.approx(risk.price, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "on_date",
+    [
+        lambda terms, s, now: ((s[0], jnp.minimum(s[1], am.above(now.spot, 95))), 0),
+        lambda terms, s, now: ((low := jnp.minimum(s[0], now.spot), s[1] * am.above(low, 95)), 0),
+    ],
+    ids=["least weight", "product over a running minimum"],
+)
+def test_every_way_to_write_a_knock_out_is_right(on_date):
+    option = am.Payoff(1, lambda terms, s, now: s[1] * jnp.maximum(now.spot - 100, 0), 12, on_date, (np.inf, 1.0))
+    assert_figures(am.MonteCarlo(10**6).greeks(option, MARKET), price=7.830854, delta=0.8713177, vega=15.19098)
+
+
+def test_a_hard_test_for_settling_is_refused():
+    def lowest(terms, low, now):
+        return jnp.minimum(low, now.spot), 0
+
+    option = am.Payoff(
+        1, lambda terms, low, now: am.above(low, 95), 12, lowest, np.inf, settled=lambda terms, low: low < 95
+    )
+    with pytest.raises(am.InputError, match=r"`settled`.*exactly 0 or 1"):
+        MC.greeks(option, MARKET)
+
+
+def test_too_few_entries_for_the_dates_are_refused():
+    with pytest.raises(FloatingPointError, match="fewer entries"):
+        MC.price(am.Payoff(1, None, 4, lambda terms, state, now: (state, terms[now.index]), terms=[1, 2, 3]), MARKET)
+
+
+SETTINGS = {"cash": 1.0}
+
+
+def test_a_change_to_what_a_function_captures_is_seen(monkeypatch):
+    class Contract:
+        scale = 1.0
+
+        def pay(self, terms, state, now):
+            return self.scale * extra * SETTINGS["cash"]
+
+    contract, extra, market = Contract(), 1.0, MARKET.replace(rate=0)
+    option = am.Payoff(1.0, contract.pay)
+    prices = [MC.price(option, market)]
+    extra = 2.0
+    prices.append(MC.price(option, market))
+    monkeypatch.setitem(SETTINGS, "cash", 3.0)
+    prices.append(MC.price(option, market))
+    contract.scale = 5.0
+    assert [*prices, MC.price(option, market)] == [1, 2, 6, 30]
+    with pytest.raises(am.InputError, match="pass that number in `terms`"):
+        jax.grad(lambda k: MC.price(am.Payoff(1.0, lambda terms, state, now: k * now.spot), market))(1.0)
+
+
+def test_a_model_that_jumps_needs_its_likelihood():
+    class Default(type(shifted_model)):
+        def factors(self):
+            return am.Factors(1, 1)
+
+        def step(self, coefficients, state, noise):
+            move = super().step(coefficients, state, noise)
+            drop = jnp.where(noise.uniforms[0] < coefficients["carry"], 0.1, 0.0)
+            return move._replace(state=move.state | {"growth": move.state["growth"] - drop})
+
+    with pytest.raises(am.InputError, match=r"test_payoff\.py.*has_likelihood"):
+        MC.greeks(am.European("call", 100, 1), Default(100, 0.03, 0.1, 100))

@@ -64,12 +64,16 @@ class Inputs:
         kept = tuple(item for item in structure if item[0] not in changes)
         return self._unflatten((names, kept), [changes.get(name, getattr(self, name)) for name in names])
 
+    def _structure(self) -> _Layout:
+        """The names of the children, and the static fields: all that compiled code is cached by."""
+        return self._layout
+
     def _flatten(self) -> tuple[list[Any], _Layout]:
         values = vars(self)
-        return [values[name] for name in self._layout[0]], self._layout
+        return [values[name] for name in self._layout[0]], self._structure()
 
     def _flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], _Layout]:
-        return [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in self._layout[0]], self._layout
+        return [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in self._layout[0]], self._structure()
 
     @classmethod
     def _unflatten(cls, layout: _Layout, children: Iterable[Any]) -> Self:

@@ -180,8 +180,12 @@ class Function(Rule):
         return value
 
 
+@dataclass(frozen=True)
 class Numbers(Rule):
     """Dicts and tuples of finite numbers and arrays. A list is an array."""
+
+    #: What stands in for an infinite float, as starts a running minimum. By default it is refused.
+    infinity: float = math.inf
 
     def is_structure(self, value: Any) -> bool:
         return False
@@ -190,6 +194,7 @@ class Numbers(Rule):
         rule = Number(ndims=(0, 1, 2, 3), typical=0.01, hint="write a flag as 0.0 or 1.0")
 
         def coerce_leaf(path: Any, leaf: Any) -> Any:
+            leaf = math.copysign(self.infinity, leaf) if isinstance(leaf, float) and math.isinf(leaf) else leaf
             return rule.coerce(name + jax.tree_util.keystr(path), leaf)
 
         return jax.tree.map_with_path(coerce_leaf, value, is_leaf=lambda node: isinstance(node, list))

@@ -71,7 +71,7 @@ class _Compiled:
         self.summary = jit_quickly(self._summary, optimise=False)
 
     def _price(self, vector: Array) -> Array:
-        return self._formula.price(*self._padded.unpack(vector))
+        return self._formula.price(*self._padded.unpack(jnp.asarray(vector)))
 
     def _derivatives(self, vector: Array, order: int) -> Array:
         function: Callable[[Array], Array] = self._price

@@ -11,6 +11,7 @@ import numpy as np
 from aadmc.core.rules import refuse
 from aadmc.core.smoothing import WIDTH_EXPONENT
 from aadmc.core.types import Array
+from aadmc.engines.narrowing import narrowed, narrowed_in_jit
 from aadmc.engines.packing import Packing, ravel
 from aadmc.engines.progress import with_progress
 from aadmc.engines.risk import Run
@@ -34,6 +35,7 @@ class Paths(Valuation):
     def __init__(self, engine: "MonteCarlo", packing: Packing, leaves: list[Array], device: Any, staged: bool) -> None:
         super().__init__(packing, leaves)
         self.engine, self.device = engine, device
+        self._widths_fixed = False
         self._planned: dict[bool, _Waves] = {}
         self.staged = staged or not isinstance(self.values, np.ndarray)
         product, model = packing.given.structure.unflatten(leaves)
@@ -51,7 +53,7 @@ class Paths(Valuation):
         return self._simulate(self.values, adjoint=True)[1]
 
     def revalue(self, values: Array, adjoint: bool) -> Array:
-        return np.asarray(self._simulate(values, adjoint)[0])
+        return np.asarray(self._simulate(values, adjoint)[0])[:, : 1 + adjoint * self.packing.padded.size]
 
     def section_sizes(self, adjoint: bool) -> Array:
         return section_sizes(self.engine.paths, self._waves(adjoint).simulation.signature.sections)
@@ -71,7 +73,7 @@ class Paths(Valuation):
     def with_smoothing(self, factor: float) -> "Paths":
         """The same run with every automatic width times `factor`."""
         wider = copy.copy(self)
-        wider.accuracy = self.accuracy * [factor ** (1 / WIDTH_EXPONENT), 1]
+        wider.accuracy = self._with_widths(factor)
         return wider
 
     def run(self, adjoint: bool) -> Run:
@@ -85,13 +87,30 @@ class Paths(Valuation):
         return self._planned[adjoint]
 
     def _simulate(self, values: Array, adjoint: bool) -> tuple[Array, Array]:
+        """The sums by section, and the result. The first run at plain numbers fixes the widths for the rest."""
+
+        def run(factor: Array) -> tuple[Array, Array]:
+            return self._run_waves(values, adjoint, self._with_widths(factor))
+
+        if self._widths_fixed or not self._waves(adjoint).simulation.checks_smoothing:
+            return self._run_waves(values, adjoint, self.accuracy)
+        if self.staged:
+            return narrowed_in_jit(run, self.section_sizes(adjoint))
+        factor, outcome = narrowed(run, self.section_sizes(adjoint))
+        self.accuracy, self._widths_fixed = self._with_widths(factor), True
+        return outcome
+
+    def _with_widths(self, factor: Array) -> Array:
+        return ravel([self.accuracy[0] * factor ** (1 / WIDTH_EXPONENT), self.accuracy[1]])
+
+    def _run_waves(self, values: Array, adjoint: bool, accuracy: Array) -> tuple[Array, Array]:
         simulation, settings, tile, _ = self._waves(adjoint)
         anchor = self.packing.pack(self.values)
         inputs = anchor if values is self.values else self.packing.pack(values)
         if self.staged:
 
             def wave(last: tuple[Array, Array], numbers: Array) -> tuple[tuple[Array, Array], None]:
-                return simulation.wave(jnp.concatenate([inputs, anchor, self.accuracy, numbers]), last[0], tile), None
+                return simulation.wave(jnp.concatenate([inputs, anchor, accuracy, numbers]), last[0], tile), None
 
             first = jnp.zeros(simulation.shape), None
             if len(settings) == 1:
@@ -100,7 +119,7 @@ class Paths(Valuation):
             return jax.lax.scan(wave, blank, settings)[0]
         sums = simulation.nothing
         for turn in with_progress(range(len(settings)), "Simulating"):
-            request = np.concatenate([inputs, anchor, self.accuracy, settings[turn]])
+            request = np.concatenate([inputs, anchor, accuracy, settings[turn]])
             sums, result = simulation.wave(request, jax.block_until_ready(sums) if turn else sums, tile)
         return sums, result
 

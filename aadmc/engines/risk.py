@@ -92,7 +92,8 @@ class Risk(Figures):
 
     def __repr__(self) -> str:
         if is_traced(self._summary) or self._summary.ndim > 2:
-            return f"Risk(price={self.price}, run={self.run})"
+            figures = ", ".join(f"{name}={getattr(self, name)}" for name in ("price", *self.headline))
+            return f"Risk({figures}, run={self.run})"
         return risk_table(self)
 
     def tree_flatten(self) -> tuple[tuple[Array], tuple[Form, Form, Run]]:

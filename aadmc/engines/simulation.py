@@ -57,16 +57,16 @@ class Simulation:
         product, model = signature.padded.structure.unflatten(
             jax.ShapeDtypeStruct(s, np.float64) for s in signature.padded.shapes
         )
-        self.program = assemble(product, model, data, signature.outline, signature.dtype)
-        if signature.adjoint:
-            product.check_derivatives(data.terms, data.spot)
+        self.program = assemble(product, model, data, signature.outline, signature.dtype, signature.adjoint)
         self._baseline = slot_numbers(data).baseline if signature.adjoint and model.has_likelihood else None
         self.backend, self.fallback = choose_backend(
             signature.backend, self.program, signature.device, signature.sections, signature.adjoint
         )
         # Around a fused kernel, XLA's own code has little to do.
         self.wave = (jit_quickly if self.backend.name == "fused" else jax.jit)(self._wave, static_argnums=2)
-        self.shape = (signature.sections, 1 + size * signature.adjoint)
+        #: Whether the last column of the sums is the value less its unsmoothed value.
+        self.checks_smoothing = self.program.outputs > 1
+        self.shape = (signature.sections, self.program.outputs + size * signature.adjoint)
 
     @functools.cached_property
     def nothing(self) -> Array:
@@ -100,6 +100,7 @@ class Simulation:
 
     def _wave(self, request: Array, sums: Array, tile: int) -> tuple[Array, Array]:
         signature, size = self.signature, self.signature.padded.size
+        request = jnp.asarray(request)
         values, anchor, accuracy = request[:size], request[size : 2 * size], request[2 * size : 2 * size + 2]
         settings = Settings(*request[2 * size + 2 :])
 
@@ -108,8 +109,8 @@ class Simulation:
         work = slice_of_sections((high << 32 | low).astype(np.uint64), steps, paths, signature.sections, done, length)
         outputs, adjoints = self._run(data, work, tile)
         if not signature.adjoint:
-            sums += outputs[:, :1]
-            return sums, (sums.sum() / settings.paths).astype(signature.dtype)
+            sums += outputs
+            return sums, (sums[:, 0].sum() / settings.paths).astype(signature.dtype)
 
         def summed_arrays(values: Array) -> dict[int, Array]:
             arrays = slot_arrays(self._prepare(values, anchor, *accuracy)[0])
@@ -117,8 +118,8 @@ class Simulation:
 
         pull_back = jax.vjp(summed_arrays, values)[1]
         gradient = jax.vmap(pull_back, axis_size=signature.sections)(adjoints)[0]
-        sums += jnp.concatenate([outputs[:, :1], gradient], axis=1)
-        return sums, summarise(signature.padded, values, sums, section_sizes(paths, signature.sections))
+        sums += jnp.concatenate([outputs[:, :1], gradient, outputs[:, 1:]], axis=1)
+        return sums, summarise(signature.padded, values, sums[:, : 1 + size], section_sizes(paths, signature.sections))
 
 
 simulation_for = functools.lru_cache(maxsize=256)(Simulation)

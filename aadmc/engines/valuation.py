@@ -69,7 +69,8 @@ def finite(result: Array) -> Array:
     if isinstance(numbers, np.ndarray) and not math.isfinite(numbers.sum() if numbers.ndim else numbers):
         raise FloatingPointError(
             "The price or a Greek is not finite. In a payoff or model of your own, look for a division by zero, the "
-            "root or logarithm of zero, or a condition on a quantity that can rest exactly on its level (test the "
-            'spot itself, or move the level). If a number may overflow, use dtype="float64"'
+            "root or logarithm of zero, an array in `terms` with fewer entries than there are dates, or a condition "
+            "on a quantity that can rest exactly on its level (test it before it is capped or floored). "
+            'If a number may overflow, use dtype="float64"'
         )
     return result

@@ -51,6 +51,8 @@ class LocalVol(Correlated):
     dividend_yield: Any = field(CURVES, default=0.0)
     correlation: Array = field(CORRELATION, default=None)
 
+    is_continuous = True
+
     def check(self) -> None:
         super().check()
         assets = np.shape(self.spot)

@@ -20,6 +20,8 @@ class Model(Inputs, ABC):
 
     #: Whether `step` makes a discrete choice, and returns its log-likelihood so that Greeks account for it.
     has_likelihood: ClassVar[bool] = False
+    #: Whether `step` is known to be continuous although it compares or rounds. Otherwise Greeks are refused.
+    is_continuous: ClassVar[bool] = False
 
     if TYPE_CHECKING:
 

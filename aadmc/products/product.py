@@ -88,6 +88,10 @@ class Product(Inputs, ABC):
     def value(self, terms: PyTree, state: PyTree, now: Now) -> Array:
         """The value today of all that a path pays, given its state at maturity."""
 
+    def unsmoothed_value(self, terms: PyTree, state: PyTree, now: Now) -> Array | None:
+        """`value` with hard conditions, if smoothing may bias it. A run that shows a bias is redone, narrower."""
+        return None
+
     def is_settled(self, terms: PyTree, state: PyTree) -> Array | None:
         """Whether later steps can no longer change `value` or its derivatives; None if they always can."""
         return None

@@ -16,10 +16,14 @@ from aadmc.program.path_program import PathProgram, Slot, Stage
 from aadmc.program.timeline import Outline
 
 
-def assemble(product: Product, model: Model, data: PathData, outline: Outline, dtype: np.dtype) -> PathProgram:
+def assemble(
+    product: Product, model: Model, data: PathData, outline: Outline, dtype: np.dtype, adjoint: bool
+) -> PathProgram:
     """Trace the path functions. The inputs and the data hold shapes in place of numbers."""
     leaves, structure = jax.tree.flatten(data, is_leaf=is_marked)
     slots = [slot_of(leaf, dtype) for leaf in leaves]
+    if adjoint:
+        product.check_derivatives(data.terms, data.spot)
     joined = PathFunctions(product, model)
     tracer = _Tracer(structure, slots, dtype)
     guards = slot_numbers(data).due
@@ -32,6 +36,8 @@ def assemble(product: Product, model: Model, data: PathData, outline: Outline, d
         start = tracer.trace(joined.start, None, Factors(uniforms=1), like=state)[0]
         finish = tracer.trace(joined.finish, state, Factors())[0]
         settled, verdict = tracer.trace(joined.settled, state, Factors())
+        if adjoint:
+            tracer.trace(joined.check_model, state, factors)
     read = set().union(*(stage.slots_read(len(slots)) for stage in (start, *traced, finish, settled)))
     return PathProgram(
         dtype=dtype,

@@ -4,10 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
+from aadmc.core.jumps import Reader, unknown
 from aadmc.core.protocol import Noise, Now
+from aadmc.core.rules import InputError, refuse
 from aadmc.core.types import Array, PyTree
 from aadmc.models.model import Model
 from aadmc.products.product import Product
@@ -52,19 +55,38 @@ class PathFunctions(NamedTuple):
     def finish(self, data: PathData, state: _State, noise: Noise, step: Array) -> list[Array]:
         now = self._now(data, state)._replace(time=data.maturity, discount=data.final_discount)
         value = self.product.value(data.terms, state.product, now)
+        hard = self.product.unsmoothed_value(data.terms, state.product, now)
+        excess = [] if hard is None else [value - hard]
         if state.log_likelihood is not None:
             # This adds nothing to the value, and the derivative of the discrete choices to its own.
             value += lax.stop_gradient(value - data.baseline) * (
                 state.log_likelihood - lax.stop_gradient(state.log_likelihood)
             )
-        return [jnp.asarray(value, data.maturity.dtype)]
+        return [jnp.asarray(each, data.maturity.dtype) for each in (value, *excess)]
+
+    def check_model(self, data: PathData, state: _State, noise: Noise, step: Array) -> None:
+        """Refuse a model whose step can jump as its inputs move."""
+        if self.model.has_likelihood or self.model.is_continuous:
+            return
+        own = Noise(*(draws[:count] for draws, count in zip(noise, self.model.factors(), strict=True)))
+        jaxpr = jax.make_jaxpr(lambda *args: self.model.step(*args).state)(data.coefficients, state.model, own)
+        inputs = [unknown(moves=True) for _ in jax.tree.leaves((data.coefficients, state.model))]
+        for where in filter(None, (each.jump for each in Reader().read(jaxpr, [*inputs, unknown(), unknown()]))):
+            raise InputError(
+                f"The hard comparison or rounding at {where} can make {type(self.model).__name__}.step jump, which "
+                "Greeks would miss. For a random choice, set has_likelihood = True and return its log-probability. "
+                "If the step is continuous all the same, set is_continuous = True"
+            )
 
     def settled(self, data: PathData, state: _State, noise: Noise, step: Array) -> Array | None:
         return self.product.is_settled(data.terms, state.product)
 
     def _now(self, data: PathData, state: _State) -> Now:
-        log_return = as_seen(self.product, self.model.observe(data.coefficients, state.model))
-        return Now(log_return, data.spot, data.time, data.discount)
+        log_return = jnp.asarray(self.model.observe(data.coefficients, state.model))
+        if log_return.size != data.spot.size:
+            fix = "it must be that of spot. Is a coefficient that varies by step missing its PerStep?"
+            raise refuse(f"The shape from {type(self.model).__name__}.observe", log_return.shape, fix)
+        return Now(as_seen(self.product, log_return), data.spot, data.time, data.discount)
 
     def _move(self, data: PathData, state: _State, noise: Noise, step: Array) -> _State:
         normals, uniforms = self.model.factors()

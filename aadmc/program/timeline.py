@@ -71,15 +71,17 @@ def outline(product: Product, model: Model, paths: int, density: Array | None) -
     if density is None:
         capacity = capacity_for(steps, 512 if even else 64) if dated else 1
     else:
-        steps += _added_steps(density * product.maturity, paths)
+        steps += _added_steps(density, product.maturity, paths)
         capacity = capacity_for(steps, 512)
     every_step = (isinstance(each, str) or (even and density is None and each == finest) for each in schedules)
     return Outline(even, density is not None, capacity, tuple(every_step)), steps
 
 
-def _added_steps(wanted: Array, paths: int) -> int:
-    # Traced, the room must be fixed before the number is known. This covers the built-in models' hardest cases.
-    return min(max(1000, 5 * math.isqrt(paths)) if is_traced(wanted) else math.ceil(wanted), MAX_DATES)
+def _added_steps(density: Array, maturity: Array, paths: int) -> int:
+    if not is_traced(density, maturity):
+        return min(math.ceil(density * maturity), MAX_DATES)
+    # The room must be fixed before the number is known. This covers the built-in models' hardest cases.
+    return min(max(1000, 5 * math.isqrt(paths), 0 if is_traced(density) else math.ceil(30 * density)), MAX_DATES)
 
 
 def timeline(

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.extend import source_info_util
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -14,6 +15,8 @@ from aadmc.core.smoothing import smooth_step
 from aadmc.core.types import Array, PyTree
 
 condition = Primitive("aadmc_condition")
+# Errors then name the line that calls `above`.
+source_info_util.register_exclusion(__file__)
 
 
 def above(value: Array, level: Array, width: Array = None) -> Array:

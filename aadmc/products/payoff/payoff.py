@@ -1,5 +1,6 @@
 """The user's own product."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from aadmc.core.protocol import Dates, Event, Now
 from aadmc.core.rules import TIME, Function, InputError, Numbers, Schedule, refuse
 from aadmc.core.types import Array, PyTree
 from aadmc.products.payoff.audit import Audit, audit
+from aadmc.products.payoff.captured import captured
 from aadmc.products.payoff.conditions import smoothed, with_conditions
 from aadmc.products.payoff.widths import Functions, find_widths
 from aadmc.products.product import Product, Setting
@@ -20,11 +22,23 @@ class _Terms(NamedTuple):
     own: PyTree
     state: PyTree
     widths: Functions
+    #: 0, or NaN if there are more dates than entries in an array that their index picks from.
+    paid: Array
+    #: None if nothing is smoothed. Otherwise today's value of each leaf of the state that a condition feeds.
+    hard_state: list[Array] | None
 
 
 class _State(NamedTuple):
     own: PyTree
     paid: Array
+    #: The same with hard conditions: the leaves that differ, and the cash. None if nothing is smoothed.
+    hard: tuple[list[Array], Array] | None
+
+    def unsmoothed(self) -> "_State":
+        assert self.hard is not None
+        leaves, structure = jax.tree.flatten(self.own)
+        own = [shared if hard is None else hard for shared, hard in zip(leaves, self.hard[0], strict=True)]
+        return _State(jax.tree.unflatten(structure, own), self.hard[1], None)
 
 
 class Payoff(Product):
@@ -54,7 +68,7 @@ class Payoff(Product):
     at_maturity: Any = field(Function("terms, state, now"), default=None)
     dates: Any = field(Schedule(optional=True), default=None)
     on_date: Any = field(Function("terms, state, now"), default=None)
-    state: PyTree = field(Numbers(), default=None)
+    state: PyTree = field(Numbers(infinity=1e30), default=None)
     terms: PyTree = field(Numbers(), default=None)
     settled: Any = field(Function("terms, state"), default=None)
 
@@ -82,54 +96,81 @@ class Payoff(Product):
     def _settled(self, terms: PyTree, state: PyTree, now: Now | None) -> Array | None:
         return None if self.settled is None else jnp.all(self.settled(terms, state))
 
+    @property
+    def _functions(self) -> Functions:
+        return Functions(self._on_date, self._at_maturity, self._settled)
+
+    def _structure(self) -> Any:
+        names, static = self._layout
+        outside = ("_captured", captured((self.on_date, self.at_maturity, self.settled)))
+        return names, (*(item for item in static if item[0] != outside[0]), outside)
+
     def _audit(self, terms: PyTree, state: PyTree, spot: Array) -> Audit:
         number = jax.ShapeDtypeStruct((), spot.dtype)
-        now = Now(spot, spot, number, number, jax.ShapeDtypeStruct((), jnp.int32))
-        return audit(self._on_date, self._at_maturity, terms, state, now)
+        return audit(
+            self._functions, terms, state, Now(spot, spot, number, number, jax.ShapeDtypeStruct((), jnp.int32))
+        )
 
     def prepare(self, setting: Setting) -> _Terms:
-        on_path = self._audit(self.terms, self.state, setting.spot).on_path
+        found = self._audit(self.terms, self.state, setting.spot)
         dates = Dates(None, self.maturity, None) if self.dates is None else setting.dates(self.dates)
-        functions = Functions(self._on_date, self._at_maturity, self._settled)
-        widths = find_widths(functions, self.terms, self.state, setting, dates, self.maturity)
+        widths = find_widths(self._functions, self.terms, self.state, setting, dates, self.maturity)
         # A condition that the path cannot move, such as one on the time, is exact.
         dated, final = (
-            [w if moves else None for w, moves in zip(*pair, strict=True)]
-            for pair in zip(widths, on_path, strict=False)
+            [width if moves else None for width, moves in zip(*pair, strict=True)]
+            for pair in zip(widths, found.on_path, strict=False)
         )
-        return _Terms(self.terms, self.state, Functions(dated, final, widths.settled))
+        hard = [leaf if fed else None for leaf, fed in zip(jax.tree.leaves(self.state), found.conditioned, strict=True)]
+        paid = jnp.where(dates.count > found.most_dates, jnp.nan, 0.0) if found.most_dates < math.inf else None
+        smooths = any(map(any, found.on_path))
+        return _Terms(self.terms, self.state, Functions(dated, final, widths.settled), paid, hard if smooths else None)
 
     def check_derivatives(self, terms: _Terms, spot: Array) -> None:
-        if where := self._audit(terms.own, terms.state, spot).jump:
-            raise InputError(
-                f"The hard comparison or rounding at {where} can make this Payoff jump, and Greeks would miss the "
-                "jump. Use am.above(x, level) or am.below(x, level) as a weight from 0 to 1, or jnp.maximum, "
-                "jnp.minimum or jnp.clip where the payoff only bends. `price` and `bump` work as it is"
-            )
+        if refusal := self._audit(terms.own, terms.state, spot).refusal:
+            raise InputError(refusal)
+
+    def grows_with_spot(self) -> bool:
+        return True
 
     def events(self) -> tuple[Event, ...]:
         return () if self.dates is None else (Event(self.dates, self._observe),)
 
     def init(self, terms: _Terms, uniform: Array) -> _State:
-        return _State(terms.state, 0.0)
+        hard = None if terms.hard_state is None else (terms.hard_state, 0.0)
+        return _State(terms.state, 0.0 if terms.paid is None else terms.paid, hard)
 
     def _observe(self, terms: _Terms, state: _State, now: Now) -> _State:
         # Only a listed date can be today, and today is never smoothed.
         ahead = 1.0 if self.dates.values is None else now.time > 0
-        own, cash = _smoothly(self._on_date, terms.widths.on_date, ahead, terms.own, state.own, now)
-        return _State(own, state.paid + now.discount * cash)
+        own, cash = _evaluate(self._on_date, terms.widths.on_date, ahead, terms.own, state.own, now)
+        moved = _State(own, state.paid + now.discount * cash, None)
+        if state.hard is None:
+            return moved
+        own, cash = _evaluate(self._on_date, None, ahead, terms.own, state.unsmoothed().own, now)
+        leaves = [None if old is None else new for old, new in zip(state.hard[0], jax.tree.leaves(own), strict=True)]
+        return moved._replace(hard=(leaves, state.hard[1] + now.discount * cash))
 
     def value(self, terms: _Terms, state: _State, now: Now) -> Array:
-        cash = _smoothly(self._at_maturity, terms.widths.at_maturity, 1.0, terms.own, state.own, now)
-        return state.paid + now.discount * cash
+        return state.paid + now.discount * _evaluate(
+            self._at_maturity, terms.widths.at_maturity, 1.0, terms.own, state.own, now
+        )
+
+    def unsmoothed_value(self, terms: _Terms, state: _State, now: Now) -> Array | None:
+        if state.hard is None:
+            return None
+        hard = state.unsmoothed()
+        return hard.paid + now.discount * _evaluate(self._at_maturity, None, 1.0, terms.own, hard.own, now)
 
     def is_settled(self, terms: _Terms, state: _State) -> Array | None:
-        return _smoothly(self._settled, terms.widths.settled, 1.0, terms.own, state.own, None)
+        return _evaluate(self._settled, terms.widths.settled, 1.0, terms.own, state.own, None)
 
 
-def _smoothly(function: Callable[..., PyTree], widths: list[Array], scale: Array, *args: PyTree) -> PyTree:
+def _evaluate(function: Callable[..., PyTree], widths: list[Array] | None, scale: Array, *args: PyTree) -> PyTree:
+    """`function(*args)`, with each condition smoothed that has a width."""
+
     def decide(number: int, value: Array, level: Array) -> Array:
-        return value > level if widths[number] is None else smoothed(value - level, widths[number] * scale)
+        width = None if widths is None else widths[number]
+        return value > level if width is None else smoothed(value - level, width * scale)
 
     return with_conditions(function, decide, *args)
 
