@@ -303,7 +303,8 @@ def test_precision_is_float64_unless_asked():
 def test_bump_agrees_with_greeks_and_errors_are_zero(engine):
     product = barrier("call", "down-out", 95, rebate=1)
     exact, bumped = engine.greeks(product, MARKET), engine.bump(product, MARKET)
-    assert slopes(bumped) == pytest.approx(slopes(exact), rel=1e-7)
+    # A price rounded at 1e-13, over a bump of 2e-6, leaves some 1e-8 in a slope of any size.
+    assert slopes(bumped) == pytest.approx(slopes(exact), rel=1e-7, abs=5e-8)
     for risk in (exact, bumped):
         assert not np.any([risk.stderr.price, risk.stderr.vega, *slopes(risk.stderr)])
     assert "closed form" in repr(exact)

@@ -243,6 +243,14 @@ def test_every_way_to_write_a_knock_out_is_right(on_date):
     assert_figures(am.MonteCarlo(10**6).greeks(option, MARKET), price=7.830854, delta=0.8713177, vega=15.19098)
 
 
+def test_a_drawdown_has_no_delta():
+    def highest(terms, high, now):
+        return jnp.maximum(high, now.spot), 0
+
+    option = am.Payoff(1, lambda terms, high, now: am.below(now.spot, 0.99 * high), 12, highest, 0.0)
+    assert_figures(am.MonteCarlo(10**6).greeks(option, MARKET), delta=0, slack=1e-6)
+
+
 def test_a_hard_test_for_settling_is_refused():
     def lowest(terms, low, now):
         return jnp.minimum(low, now.spot), 0

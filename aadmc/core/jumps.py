@@ -67,7 +67,7 @@ class Reader:
 
     def _general(self, equation: Any, operands: list[Value], result: Value, where: str) -> Value:
         name = equation.primitive.name
-        to_integer = name == "convert_element_type" and equation.outvars[0].aval.dtype.kind != "f"
+        to_integer = name != "is_finite" and any(var.aval.dtype.kind != "f" for var in equation.outvars)
         steps = name in _STEPS or to_integer or (name in ("cond", "scan", "while") and primitives_in(equation) & _STEPS)
         if steps and (result.moves or result.conditioned) and not result.jump:
             return result._replace(

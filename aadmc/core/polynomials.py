@@ -24,7 +24,7 @@ def fit(function: Callable[[Array], Array], low: float, high: float, dtype: Any,
     return [float(each) for each in np.real(fitted.convert(kind=np.polynomial.Polynomial).coef)]
 
 
-def horner(x: Any, coefficients: Sequence[float]) -> Any:
+def horner(x: Any, coefficients: Sequence[Any]) -> Any:
     total: Any = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         total = x * total + coefficient

@@ -2,7 +2,6 @@
 
 import jax.numpy as jnp
 
-from aadmc.core.guarded import ratio
 from aadmc.core.types import Array
 
 # At this reach the kernel's fourth moment equals that of the fourth-order Gaussian kernel.
@@ -25,9 +24,10 @@ def smooth_step(distance: Array, width: Array) -> Array:
     exactly flat outside the band, which lets a path there stop early and skip its reverse sweep.
     A zero width gives the hard indicator of `distance > 0`.
     """
-    u = ratio(distance, width, jnp.where(distance > 0, 1.0, -1.0))
+    inside = abs(distance) < width
+    u = jnp.where(inside, distance, jnp.where(distance > 0, 1.0, -1.0)) / jnp.where(inside, width, 1.0)
     # Written from the nearer end, so that the tail is exact and has no cancellation.
-    near = jnp.minimum(jnp.where(u > 0, u, -u), 1.0)
+    near = jnp.where(u > 0, u, -u)
     polynomial = 256.0 + near * (79.0 + near * (-1220.0 + near * (-2230.0 + near * (-1540.0 - 385.0 * near))))
     tail = (1.0 - near) ** 4 * polynomial / 512.0
     return jnp.where(u > 0, 1.0 - tail, tail)

@@ -8,15 +8,17 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from aadmc.core.rules import InputError
 from aadmc.core.types import Array, PyTree
 from aadmc.program.sections import mean_and_error
 
-# A bias counts if it is this many of its own standard errors, and this share of the price's.
+# A bias counts if it is this many of its own standard errors, and these shares of the price's. The second
+# is for the price's slope in the widths, which shows a bias in the Greeks where the price's happens to cancel.
 _SIGNIFICANT = 3.0
-_TOLERATED = 0.25
+_TOLERATED = np.array([0.25, 2.0])
 # Any narrower, and too few paths would lie in a band for its Greeks to have an honest error bar.
 _FEWEST_IN_BAND = 30
 
@@ -26,12 +28,13 @@ Run = Callable[[Array], tuple[Array, PyTree]]
 @jax.jit
 def _narrower(factor: Array, sums: Array, sizes: Array) -> Array:
     """The factor on the widths to try next: `factor` itself if it will do, or NaN if none will."""
-    (price, bias), (error, bias_error) = mean_and_error(sums[:, [0, -1]], sizes)
-    biased = abs(bias) > jnp.maximum(_SIGNIFICANT * bias_error, _TOLERATED * error + 1e-6 * abs(price))
+    means, errors = mean_and_error(sums[:, [0, -2, -1]], sizes)
+    bias, tolerated = abs(means[1:]), _TOLERATED * errors[0]
+    biased = bias > jnp.maximum(_SIGNIFICANT * errors[1:], tolerated + 1e-6 * abs(means[0]))
     # Powers of two, so that nearby inputs get the same widths.
-    wanted = factor * 2.0 ** jnp.minimum(jnp.floor(jnp.log2(_TOLERATED * error / abs(bias))), -1)
+    wanted = factor * 2.0 ** jnp.minimum(jnp.floor(jnp.log2(jnp.where(biased, tolerated / bias, 1.0).min())), -1)
     least = _FEWEST_IN_BAND * sizes.sum() ** -0.875
-    return jnp.where(biased, jnp.where(factor > least, jnp.maximum(wanted, least), jnp.nan), factor)
+    return jnp.where(biased.any(), jnp.where(factor > least, jnp.maximum(wanted, least), jnp.nan), factor)
 
 
 def narrowed(run: Run, sizes: Array) -> tuple[float, tuple[Array, PyTree]]:

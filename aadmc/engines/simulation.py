@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from aadmc.backends.choice import choose_backend
+from aadmc.core.smoothing import WIDTH_EXPONENT
 from aadmc.core.types import Array
 from aadmc.engines.figures import summarise
 from aadmc.engines.packing import Form
@@ -64,9 +65,10 @@ class Simulation:
         )
         # Around a fused kernel, XLA's own code has little to do.
         self.wave = (jit_quickly if self.backend.name == "fused" else jax.jit)(self._wave, static_argnums=2)
-        #: Whether the last column of the sums is the value less its unsmoothed value.
+        #: Whether the sums end in two more columns: the value less its unsmoothed value, and its slope in the
+        #: logarithm of the smoothing widths (0 without the adjoint).
         self.checks_smoothing = self.program.outputs > 1
-        self.shape = (signature.sections, self.program.outputs + size * signature.adjoint)
+        self.shape = (signature.sections, 1 + size * signature.adjoint + 2 * self.checks_smoothing)
 
     @functools.cached_property
     def nothing(self) -> Array:
@@ -109,16 +111,17 @@ class Simulation:
         work = slice_of_sections((high << 32 | low).astype(np.uint64), steps, paths, signature.sections, done, length)
         outputs, adjoints = self._run(data, work, tile)
         if not signature.adjoint:
-            sums += outputs
+            sums += jnp.pad(outputs, ((0, 0), (0, int(self.checks_smoothing))))
             return sums, (sums[:, 0].sum() / settings.paths).astype(signature.dtype)
 
-        def summed_arrays(values: Array) -> dict[int, Array]:
-            arrays = slot_arrays(self._prepare(values, anchor, *accuracy)[0])
+        def summed_arrays(values: Array, *smoothed_for: Array) -> dict[int, Array]:
+            arrays = slot_arrays(self._prepare(values, anchor, *(smoothed_for or accuracy[:1]), accuracy[1])[0])
             return {at: arrays[at].astype(np.float64) for at in adjoints}
 
-        pull_back = jax.vjp(summed_arrays, values)[1]
-        gradient = jax.vmap(pull_back, axis_size=signature.sections)(adjoints)[0]
-        sums += jnp.concatenate([outputs[:, :1], gradient, outputs[:, 1:]], axis=1)
+        pull_back = jax.vjp(summed_arrays, values, *accuracy[: int(self.checks_smoothing)])[1]
+        gradient, *slopes = jax.vmap(pull_back, axis_size=signature.sections)(adjoints)
+        in_widths = [slope[:, None] * (accuracy[0] / WIDTH_EXPONENT) for slope in slopes]
+        sums += jnp.concatenate([outputs[:, :1], gradient, outputs[:, 1:], *in_widths], axis=1)
         return sums, summarise(signature.padded, values, sums[:, : 1 + size], section_sizes(paths, signature.sections))
 
 

@@ -26,6 +26,7 @@ from aadmc.backends.fused.graph import (
 )
 from aadmc.backends.fused.tables import LARGEST_ARRAY, Table, nodes_of
 from aadmc.core.jaxprs import interpret
+from aadmc.core.polynomials import horner
 from aadmc.core.types import Array
 
 _TYPES = (BOOL, I32, U32, I64, U64, F32, F64)
@@ -75,6 +76,8 @@ _ELEMENTWISE: dict[str, Callable[..., Node]] = {
     "max": maximum,
     "clamp": lambda low, x, high: minimum(maximum(x, low), high),
     "select_n": _select_n,
+    "fmuladd": lambda x, y, z: x * y + z,
+    "polynomial": lambda x, *coefficients: horner(x, coefficients),
     "square": lambda x: x * x,
     "rsqrt": lambda x: 1.0 / apply("sqrt", x),
     "exp2": lambda x: apply("exp", x * np.log(2).item()),
