@@ -43,7 +43,8 @@ class CudaTarget(Target):
     # The same for every card, so that the order of the sums is too.
     ideal_jobs = 4096
     draws_per_wave = 2**36
-    pool_bytes = 2**16
+    # Small enough for all pools to stay in the L2 cache.
+    pool_bytes = 2**15
 
     def __init__(self) -> None:
         super().__init__(None, "ptr addrspace(1)")
