@@ -79,3 +79,16 @@ def test_back_ends_precisions_and_bumps_agree(model, product):
     bumped = engine.bump(product, model, size=1e-6)
     assert bumped.price == pytest.approx(exact.price, rel=1e-10)
     assert_within(all_figures(bumped), all_figures(exact), all_figures(exact.stderr), 1.5, 1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("product", PRODUCTS)
+def test_second_order_greeks_solve_the_black_scholes_equation(product):
+    model, product = MODELS["flat"], PRODUCTS[product]
+    if isinstance(product, am.Cliquet):
+        # Otherwise its first period would start from wherever the spot is moved to.
+        product = product.replace(past_fixings=[101])
+    risk = am.MonteCarlo(2**19).greeks(product, model, order=2)
+    weights = {"theta": 1, "delta": (0.05 - 0.01) * 100, "gamma": (0.2 * 100) ** 2 / 2, "price": -0.05}
+    residual = sum(weight * getattr(risk, name) for name, weight in weights.items())
+    assert_within(residual, 0, sum(abs(weight) * getattr(risk.stderr, name) for name, weight in weights.items()), 3)

@@ -11,6 +11,9 @@ from jax.extend.core import Literal
 
 from aadmc.core.types import Array
 
+# Written out, a reduction over a longer list would take XLA a minute to compile.
+_SHORT_LISTS = {(length,) for length in range(1, 33)}
+
 
 def live_equations(jaxpr: Any) -> tuple[list[Any], set[Any]]:
     """The equations and the variables that the outputs depend on."""
@@ -65,7 +68,7 @@ def _apply(equation: Any, operands: list[Array]) -> Sequence[Array]:
         first, second = operands[::-1] if isinstance(operands[0], np.ndarray) else operands
         shape = equation.outvars[0].aval.shape
         return [_extreme(name, _stretch(first, shape), _stretch(second, shape))]
-    if name in ("reduce_min", "reduce_max") and operands[0].ndim == 1 and equation.params["axes"]:
+    if name in ("reduce_min", "reduce_max") and equation.params["axes"] and operands[0].shape in _SHORT_LISTS:
         return [functools.reduce(functools.partial(_extreme, name[-3:]), jax.numpy.unstack(operands[0]))]
     return bind(equation, operands)
 
