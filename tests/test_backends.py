@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import jax
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ from aadmc.backends.fused.cpu import CpuTarget, Processor
 from aadmc.backends.fused.cuda import CudaTarget
 from aadmc.backends.fused.target import optimised
 from aadmc.engines.engine import flatten_inputs
+from aadmc.engines.simulation import simulation_for
 from aadmc.program.path_program import Work
 
 LISTED = MONTHLY.replace(monitoring=np.linspace(0.03, 0.9, 37), rebate=2)
@@ -115,3 +119,15 @@ def test_a_gpu_follows_the_cpu(option):
     gpu, cpu = (am.MonteCarlo(10**6, device=device).greeks(option, MARKET) for device in ("gpu", "cpu"))
     assert gpu.backend == "fused"
     assert_same_draws(gpu, cpu, 0.02)
+
+
+def test_only_one_bounded_cache_keeps_compiled_code_alive():
+    option = am.European("put", 100, 1)
+    am.MonteCarlo(100).greeks(option, MARKET)
+    with jax.enable_x64(True):
+        valuation = am.MonteCarlo(100, dtype="float32")._valuation(*flatten_inputs(option, MARKET), None)
+        built = weakref.ref(valuation._waves(adjoint=True).simulation)
+    del valuation
+    simulation_for.cache_clear()
+    gc.collect()
+    assert built() is None

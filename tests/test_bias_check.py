@@ -3,7 +3,7 @@ from support import MARKET, PATHS, assert_within
 
 import aadmc as am
 from aadmc.core import smoothing
-from aadmc.engines import paths, simulation
+from aadmc.engines import simulation
 
 HARD = am.Heston(100, 0.0, 0.04, 0.5, 0.04, 1.0, -0.9)
 
@@ -16,9 +16,7 @@ def test_a_default_run_of_an_exact_model_shows_little_bias():
 
 
 def test_smoothing_that_is_too_wide_is_measured(monkeypatch):
-    def forget_compilations():
-        paths._plan_waves.cache_clear(), simulation.simulation_for.cache_clear()
-
+    forget_compilations = simulation.simulation_for.cache_clear
     option = am.Digital("call", 120, 1)
     monkeypatch.setattr(smoothing, "_REACH", 3 * smoothing._REACH)
     forget_compilations()

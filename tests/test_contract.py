@@ -3,6 +3,7 @@
 The default run takes a few combinations that between them use everything. `pytest -m slow` takes all.
 """
 
+import gc
 import itertools
 
 import jax
@@ -12,6 +13,7 @@ import pytest
 from support import all_figures, assert_same_draws, assert_within
 
 import aadmc as am
+from aadmc.engines.simulation import simulation_for
 from aadmc.models.model import Model
 from aadmc.products.product import Product
 from examples.own_model import ShiftedLognormal
@@ -56,6 +58,14 @@ PAIRS = [
     pytest.param(*pair, marks=() if pair in QUICK else pytest.mark.slow)
     for pair in (*itertools.product(MODELS, PRODUCTS), *itertools.product(SEVERAL, ON_SEVERAL))
 ]
+
+
+@pytest.fixture(autouse=True)
+def forget_compilations():
+    """No two of these tests share code, and together they would compile hundreds of programs."""
+    yield
+    simulation_for.cache_clear()
+    gc.collect()
 
 
 def test_every_public_model_and_product_is_covered():

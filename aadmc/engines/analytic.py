@@ -83,7 +83,7 @@ class _Compiled:
         return summarise(self._padded, vector, self._derivatives(vector, 1)[None], _ONE_SECTION)
 
 
-_compiled = functools.lru_cache(maxsize=256)(_Compiled)
+_compiled = functools.lru_cache(maxsize=32)(_Compiled)
 
 
 def _with_slopes(function: Callable[[Array], Array]) -> Callable[[Array], Array]:

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import weakref
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -19,7 +20,7 @@ from aadmc.engines.simulation import Settings, Signature, Simulation, simulation
 from aadmc.engines.tails import check_tails
 from aadmc.engines.valuation import Valuation
 from aadmc.program.sections import section_count, section_sizes
-from aadmc.program.timeline import Outline, outline, step_density
+from aadmc.program.timeline import outline, step_density
 
 if TYPE_CHECKING:
     from aadmc.engines.monte_carlo import MonteCarlo
@@ -81,9 +82,13 @@ class Paths(Valuation):
 
     def _waves(self, adjoint: bool) -> "_Waves":
         if adjoint not in self._planned:
-            self._planned[adjoint] = _plan_waves(
-                self.engine, self.packing, self.outline, self.steps, self.device, adjoint
+            engine, padded = self.engine, self.packing.padded
+            sections = section_count(engine.paths, padded.size)
+            simulation = simulation_for(
+                Signature(padded, self.outline, engine.dtype, engine.backend, self.device, sections, adjoint)
             )
+            plan = _plan_waves(weakref.ref(simulation), engine.paths, engine.seed, self.steps)
+            self._planned[adjoint] = _Waves(simulation, *plan)
         return self._planned[adjoint]
 
     def _simulate(self, values: Array, adjoint: bool) -> tuple[Array, Array]:
@@ -133,13 +138,12 @@ class _Waves(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan_waves(
-    engine: "MonteCarlo", packing: Packing, shape: Outline, steps: int, device: Any, adjoint: bool
-) -> _Waves:
-    paths, seed, sections = engine.paths, engine.seed, section_count(engine.paths, packing.padded.size)
-    signature = Signature(packing.padded, shape, engine.dtype, engine.backend, device, sections, adjoint)
-    simulation = simulation_for(signature)
-    backend = simulation.backend
+def _plan_waves(built: "weakref.ref[Simulation]", paths: int, seed: int, steps: int) -> tuple[Array, int, Run]:
+    """The rest of `_Waves`. This cache must not keep a simulation alive."""
+    simulation = built()
+    assert simulation is not None
+    backend, signature = simulation.backend, simulation.signature
+    sections = signature.sections
 
     longest = -(-paths // sections)
     draws = longest * sections * (steps * sum(simulation.program.factors) + _DRAWS_A_PATH)
@@ -150,5 +154,7 @@ def _plan_waves(
         raise refuse("MonteCarlo paths", paths, f"at {steps:,} steps a path that would take days here: use fewer")
     done = np.arange(0, longest, length)
     numbers = Settings(seed % 2**32, seed >> 32, paths, done, length)
-    run = Run("adjoint", backend.name, device.device_kind, engine.dtype.name, simulation.fallback, paths, seed)
-    return _Waves(simulation, np.stack(np.broadcast_arrays(*numbers), axis=1).astype(np.float64), tile, run)
+    run = Run(
+        "adjoint", backend.name, signature.device.device_kind, signature.dtype.name, simulation.fallback, paths, seed
+    )
+    return np.stack(np.broadcast_arrays(*numbers), axis=1).astype(np.float64), tile, run

@@ -125,4 +125,5 @@ class Simulation:
         return sums, summarise(signature.padded, values, sums[:, : 1 + size], section_sizes(paths, signature.sections))
 
 
-simulation_for = functools.lru_cache(maxsize=256)(Simulation)
+# Each holds hundreds to thousands of memory mappings, and XLA crashes at Linux's limit of 65,530.
+simulation_for = functools.lru_cache(maxsize=24)(Simulation)
