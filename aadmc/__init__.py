@@ -14,7 +14,7 @@ from aadmc.models.heston import Heston
 from aadmc.models.local_vol import LocalVol
 from aadmc.models.model import Model
 from aadmc.products.asian import Asian
-from aadmc.products.autocallable import Autocallable
+from aadmc.products.autocallable.note import Autocallable
 from aadmc.products.barrier import Barrier, DoubleBarrier
 from aadmc.products.basket import Basket
 from aadmc.products.cliquet import Cliquet

@@ -26,6 +26,19 @@ def live_equations(jaxpr: Any) -> tuple[list[Any], set[Any]]:
     return equations[::-1], live
 
 
+def outputs_that_move(jaxpr: Any, inputs: Sequence[int]) -> list[bool]:
+    """For each output, whether it may have a derivative in any of the inputs at these positions."""
+    moving = {jaxpr.invars[at] for at in inputs}
+
+    def moves(var: Any) -> bool:
+        return not isinstance(var, Literal) and var in moving
+
+    for equation in jaxpr.eqns:
+        if equation.primitive.name != "stop_gradient" and any(map(moves, equation.invars)):
+            moving.update(var for var in equation.outvars if jax.numpy.issubdtype(var.aval.dtype, np.inexact))
+    return list(map(moves, jaxpr.outvars))
+
+
 def interpret(
     closed: Any,
     arguments: Sequence[Any],

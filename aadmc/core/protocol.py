@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
+from aadmc.core.gaussian import Gaussian
 from aadmc.core.guarded import ratio, root
 from aadmc.core.types import Array, PyTree
 
@@ -31,6 +32,8 @@ class Event(NamedTuple):
 
     schedule: Any
     handler: Callable[..., PyTree] | None
+    #: Whether a product's handler runs before its others on the same date.
+    first: bool = False
 
 
 class Dates(NamedTuple):
@@ -54,6 +57,9 @@ class Dates(NamedTuple):
 
     def starts_today(self) -> Array:
         return self.time(1) <= 0
+
+    def ends_at(self, maturity: Array) -> Array:
+        return (self.count > 0) & (self.time(self.count) >= maturity * (1 - 1e-6))
 
     def interval(self) -> Array:
         """The typical gap between dates, but no longer than the wait for the first."""
@@ -104,6 +110,8 @@ class Move(NamedTuple):
     variance: Array
     #: The log of the probability of any discrete choice in the step, if the model has `has_likelihood`.
     log_likelihood: Array = None
+    #: If the model `has_free_normal`: that normal, and by how much it moved each log-return for each unit.
+    free: tuple[Array, Array] | None = None
 
 
 class Now(NamedTuple):
@@ -121,6 +129,8 @@ class Now(NamedTuple):
     previous: Array = None
     variance: Array = None
     noise: Noise | None = None
+    #: If the product `uses_free_normal`: the log-return, given all but the free normals since its last date.
+    free: Gaussian | None = None
 
     @property
     def spot(self) -> Array:

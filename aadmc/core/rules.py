@@ -158,7 +158,7 @@ class Choice(Rule):
 
     def coerce(self, name: str, value: Any) -> Any:
         word = value.strip().lower() if isinstance(value, str) else value
-        if isinstance(word, str | bool | np.bool_) and word in self.options:
+        if isinstance(word, str | bool | np.bool_ | None) and word in self.options:
             return self.options[self.options.index(word)]
         nearest = difflib.get_close_matches(str(word), list(map(str, self.options)), 1)
         guess = "".join(f"; did you mean {near!r}?" for near in nearest if near in self.options)
@@ -202,6 +202,11 @@ class Numbers(Rule):
 
 class Flag(Choice):
     """True or False, which an engine passes as data, so that a change does not recompile."""
+
+
+def date_count(schedule: Any) -> int:
+    """The number of dates in a count or a list."""
+    return schedule if isinstance(schedule, int) else len(schedule)
 
 
 def whole_number(name: str, value: Any, low: int, high: int, form: str = "a whole number") -> int:

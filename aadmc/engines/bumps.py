@@ -9,6 +9,7 @@ import numpy as np
 from aadmc.core.inputs import Inputs
 from aadmc.core.rules import REAL, Number, refuse
 from aadmc.core.types import Array
+from aadmc.engines.figures import padded_sums
 from aadmc.engines.packing import ravel
 from aadmc.engines.progress import with_progress
 from aadmc.engines.valuation import Valuation, finite
@@ -85,9 +86,7 @@ def bumped_summary(valuation: Valuation, bumps: Sequence[Bump], rounded_to: np.d
     values, packing = valuation.values, valuation.packing
 
     def summary_of(table: Array) -> Array:
-        sums = np.zeros((len(table), 1 + packing.padded.size))
-        sums[:, [0, *1 + packing.positions]] = table
-        return valuation.summary_of(sums, adjoint=False)
+        return valuation.summary_of(padded_sums(packing, table), valuation.section_sizes(adjoint=False))
 
     def revalue(values: Array) -> Array:
         return finite(valuation.revalue(values, adjoint=False))[:, 0]

@@ -11,11 +11,11 @@ from aadmc.core.rules import InputError, Number, refuse, whole_number
 from aadmc.core.types import Array, is_traced
 from aadmc.engines.boundary import across
 from aadmc.engines.bumps import bumped_summary, plan_bumps
-from aadmc.engines.figures import given_figures
+from aadmc.engines.figures import given_figures, padded_sums, summarise_sums
 from aadmc.engines.packing import Form, Packing, packing_for
 from aadmc.engines.risk import Risk, Run
-from aadmc.engines.second_order import SecondOrder, second_order_shapes, summarise_sums
-from aadmc.engines.theta import time_passing, with_listed_dates
+from aadmc.engines.second_order import SecondOrder, second_order_shapes
+from aadmc.engines.theta import as_counted, time_passing, with_listed_dates
 from aadmc.engines.valuation import Valuation, finite
 from aadmc.models.model import Model
 from aadmc.products.product import Product
@@ -51,7 +51,7 @@ class Engine(ABC):
     def greeks(self, product: Product, model: Model, *, order: int = 1) -> Risk:
         """The price and its derivative in every input, from one adjoint run.
 
-        `order=2` adds `gamma`, `vanna`, `volga` and `theta`, from two more runs for each spot and vol.
+        `order=2` adds `gamma`, `vanna`, `volga` and `theta`, from one more run for each spot and vol.
         """
         order = order if order == 1 else whole_number("order", order, 1, 2)
         packing, leaves = flatten_inputs(product, model)
@@ -64,8 +64,12 @@ class Engine(ABC):
 
         def evaluate(leaves: list[Array], derivative: int, platform: str | None) -> Array:
             valuation = self._valuation(packing, leaves, platform)
-            runs.append(valuation.run(adjoint=True))
-            return finite(valuation.figures()) if order == 1 else self._to_second_order(valuation)
+            if order == 1:
+                runs.append(valuation.run(adjoint=True))
+                return finite(valuation.figures())
+            summary, run = self._to_second_order(valuation)
+            runs.append(run)
+            return summary
 
         summary = across(evaluate, leaves, (2, size), np.dtype(np.float64), 0, "Differentiate `price`, not `greeks`")
         if not runs:
@@ -73,22 +77,25 @@ class Engine(ABC):
                 jax.eval_shape(lambda: evaluate(leaves, 0, None))
         return Risk(summary, packing.given, headline, runs[0])
 
-    def _to_second_order(self, valuation: Valuation) -> Array:
+    def _to_second_order(self, valuation: Valuation) -> tuple[Array, Run]:
         if is_traced(valuation.values):
             raise InputError("order is 2, but that sizes its steps from plain numbers: call it outside jit")
-        packing, second = valuation.packing, SecondOrder(valuation)
+        packing = valuation.packing
         product, model = packing.given.unpack(valuation.values)
         listed = with_listed_dates(product)
         dated = valuation if listed is product else self._valuation(*flatten_inputs(listed, model), None)
-        sums = second.sums if dated is valuation else finite(dated.revalue(dated.values, adjoint=True))
-        theta = sums[:, 1 + dated.packing.positions] @ time_passing(listed, model)
+        second = SecondOrder(dated)
+        gradient = second.sums[:, 1 + dated.packing.positions]
+        leaves = as_counted(dated.packing.given.unpack(gradient), product, listed)
+        columns = np.concatenate([second.sums[:, :1], *(leaf.reshape(len(leaf), -1) for leaf in leaves)], axis=1)
+        first = valuation.summary_of(padded_sums(packing, columns), second.sizes)
 
-        by_name = {
-            name: summarise_sums(each, second.sizes) for name, each in (second.centre.greeks | second.greeks()).items()
-        }
-        by_name["theta"] = summarise_sums(theta[:, None], dated.section_sizes(adjoint=True))
-        first = np.asarray(summarise_sums(second.sums, second.sizes))[:, [0, *1 + packing.positions]]
-        return np.concatenate([first, *jax.tree.leaves(by_name)], axis=1)
+        by_name = second.greeks()
+        theta, error = np.asarray(summarise_sums(gradient @ time_passing(listed, model)[:, None], second.sizes))
+        by_name["theta"] = np.stack([theta, dated.rounding.added_to(error, abs(theta))])
+        start, headline = 1 + packing.given.size, given_figures(packing)[1]
+        by_name |= {name: rows.reshape(2, -1) for name, rows in headline.unpack(first[:, start:]).items()}
+        return np.concatenate([first[:, :start], *jax.tree.leaves(by_name)], axis=1), dated.run(adjoint=True)
 
     def bump(
         self, product: Product, model: Model, *, size: float | None = None, inputs: Sequence[str] | str | None = None

@@ -1,6 +1,7 @@
 """The layout of an engine's figures in one vector: the price, the gradient, then the headline Greeks."""
 
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,22 @@ import numpy as np
 from aadmc.core.types import Array
 from aadmc.engines.packing import Form, Packing
 from aadmc.program.sections import mean_and_error
+
+
+class Rounding(NamedTuple):
+    """The error that no number of paths removes. It matters only to estimators that leave little else."""
+
+    #: Of a figure's size.
+    share: float = 0.0
+    #: Whether identical paths hold a formula's result, rather than a payment that is certain.
+    without_noise: bool = False
+
+    def added_to(self, errors: Array, sizes: Array) -> Array:
+        xp = np if isinstance(errors, np.ndarray) else jnp
+        return xp.hypot(errors, self.share * sizes * ((errors > 0) | self.without_noise))
+
+
+EXACT = Rounding()
 
 
 @functools.lru_cache(maxsize=1024)
@@ -35,9 +52,18 @@ def headline_slopes(padded: Form, values: Array) -> dict[str, Array]:
     return jax.jacrev(lambda gradient: jax.tree.map(jnp.ravel, _headline(padded, values, gradient)))(values)
 
 
-def summarise(padded: Form, values: Array, sums: Array, sizes: Array) -> Array:
+def summarise(padded: Form, values: Array, sums: Array, sizes: Array, rounding: Rounding = EXACT) -> Array:
     """Rows of figures and of their errors, from each section's sums of price and padded gradient."""
-    return mean_and_error(jnp.concatenate([sums, *jax.tree.leaves(headline_of(padded, values, sums))], axis=1), sizes)
+    columns = jnp.concatenate([sums, *jax.tree.leaves(headline_of(padded, values, sums))], axis=1)
+    means, errors = summary = mean_and_error(columns, sizes)
+    if not rounding.share:
+        return summary
+    # All paths share the rounding of the inputs, so the price is off by that too.
+    sizes = jnp.abs(means).at[0].add(jnp.nansum(jnp.abs(values * means[1 : 1 + len(values)])) / 8)
+    return jnp.stack([means, rounding.added_to(errors, sizes)])
+
+
+summarise_sums = jax.jit(mean_and_error)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -45,3 +71,10 @@ def given_figures(packing: Packing) -> tuple[Array, Form]:
     """The columns of a summary that are left once the padding is dropped, and the form of the headline."""
     headline = _headline_form(packing.padded)
     return np.concatenate([[0], 1 + packing.positions, 1 + packing.padded.size + np.arange(headline.size)]), headline
+
+
+def padded_sums(packing: Packing, given: Array) -> Array:
+    """Each section's sums of price and gradient, with zeros for the padding."""
+    sums = np.zeros((len(given), 1 + packing.padded.size))
+    sums[:, given_figures(packing)[0][: given.shape[1]]] = given
+    return sums

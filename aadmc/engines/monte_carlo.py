@@ -13,6 +13,7 @@ from aadmc.core.rules import Choice, InputError, Number, refuse, whole_number
 from aadmc.core.types import Array, is_traced
 from aadmc.engines.bias import BiasCheck, check_bias
 from aadmc.engines.engine import Engine, flatten_inputs
+from aadmc.engines.estimators import SAMPLER, conditions
 from aadmc.engines.packing import Packing
 from aadmc.engines.paths import Paths
 from aadmc.engines.platform import checked_device, checked_dtype, default_device
@@ -23,6 +24,8 @@ from aadmc.models.model import Model
 from aadmc.products.product import Product
 from aadmc.program.sections import MAX_PATHS
 
+_SWITCH = Choice((True, False, None))
+
 
 @dataclasses.dataclass(frozen=True)
 class MonteCarlo(Engine):
@@ -31,7 +34,11 @@ class MonteCarlo(Engine):
     Args:
         paths: How many paths to run, from 2 to 2**50. Memory does not grow with it.
         seed: From 0 to 2**64 - 1.
-        sampler: "pseudo", for Philox draws.
+        sampler: "sobol", "antithetic" or "pseudo". "auto" is Sobol where the model's steps are exact. Asking for
+            "pseudo" also turns the next two off by default at first order, which leaves the textbook estimator.
+        conditioning: Whether to integrate a payoff's jumps where that is possible, rather than smooth them.
+            By default, wherever it reaches a given error sooner.
+        control_variates: Whether to use those that the product has. By default, yes.
         backend: "fused" compiles one kernel, and "xla" runs plain JAX. "auto" is fused wherever that works.
         dtype: The precision along a path, "float32" or "float64". By default, JAX's default float.
         device: A JAX device, or a platform such as "cpu". By default, JAX's default device. Inside your own
@@ -46,18 +53,22 @@ class MonteCarlo(Engine):
 
     paths: int
     seed: int = 0
-    sampler: str = "pseudo"
+    sampler: str = "auto"
     backend: str = "auto"
     dtype: Any = None
     device: Any = None
     steps_per_year: float | None = None
+    conditioning: bool | None = None
+    control_variates: bool | None = None
 
     def __post_init__(self) -> None:
         vars(self).update(
             paths=whole_number("MonteCarlo paths", self.paths, 2, MAX_PATHS),
             seed=whole_number("MonteCarlo seed", self.seed, 0, 2**64 - 1),
-            sampler=Choice(("pseudo",)).coerce("MonteCarlo sampler", self.sampler),
+            sampler=SAMPLER.coerce("MonteCarlo sampler", self.sampler),
             backend=Choice(("auto", "fused", "xla")).coerce("MonteCarlo backend", self.backend),
+            conditioning=_SWITCH.coerce("MonteCarlo conditioning", self.conditioning),
+            control_variates=_SWITCH.coerce("MonteCarlo control_variates", self.control_variates),
             dtype=checked_dtype("MonteCarlo dtype", jnp.result_type(float) if self.dtype is None else self.dtype),
             device=checked_device("MonteCarlo device", self.device),
             steps_per_year=Number(positive=True, optional=True).coerce(
@@ -78,7 +89,7 @@ class MonteCarlo(Engine):
         `paths` is then the budget: the run uses as few as it can, and `risk.tolerance_met` says if they were enough.
         """
         if tolerance is None:
-            return Engine.greeks(self, product, model, order=order)
+            return Engine.greeks(self._for_order(product, model, order), product, model, order=order)
         if is_traced(product, model):
             raise refuse("tolerance", tolerance, "that needs plain numbers: call it outside jit, grad and vmap")
         flatten_inputs(product, model)
@@ -110,6 +121,12 @@ class MonteCarlo(Engine):
             raise InputError("`check_bias` needs plain numbers: call it outside jit, grad and vmap")
         with jax.enable_x64(True):
             return check_bias(self._valuation(packing, leaves, None), product.maturity)
+
+    def _for_order(self, product: Product, model: Model, order: int) -> "MonteCarlo":
+        if order != 2:
+            return self
+        flatten_inputs(product, model)
+        return self.replace(conditioning=conditions(self, product, model, order))
 
     def _precision(self) -> np.dtype:
         return self.dtype

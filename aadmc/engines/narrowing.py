@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 
 from aadmc.core.rules import InputError
+from aadmc.core.smoothing import WIDTH_EXPONENT
 from aadmc.core.types import Array, PyTree
 from aadmc.program.sections import mean_and_error
 
@@ -33,7 +34,7 @@ def _narrower(factor: Array, sums: Array, sizes: Array) -> Array:
     biased = bias > jnp.maximum(_SIGNIFICANT * errors[1:], tolerated + 1e-6 * abs(means[0]))
     # Powers of two, so that nearby inputs get the same widths.
     wanted = factor * 2.0 ** jnp.minimum(jnp.floor(jnp.log2(jnp.where(biased, tolerated / bias, 1.0).min())), -1)
-    least = _FEWEST_IN_BAND * sizes.sum() ** -0.875
+    least = _FEWEST_IN_BAND * sizes.sum() ** -(1 + WIDTH_EXPONENT)
     return jnp.where(biased.any(), jnp.where(factor > least, jnp.maximum(wanted, least), jnp.nan), factor)
 
 

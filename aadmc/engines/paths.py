@@ -1,33 +1,34 @@
 """A Monte Carlo valuation: sizes a run, and drives its simulation wave by wave."""
 
 import copy
-import functools
-import weakref
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aadmc.core.rules import refuse
 from aadmc.core.smoothing import WIDTH_EXPONENT
 from aadmc.core.types import Array
+from aadmc.engines.estimators import (
+    choose_estimator,
+    gain_for_smoothing,
+    gain_for_steps,
+    points_a_scramble,
+    rounding_of,
+)
 from aadmc.engines.narrowing import narrowed, narrowed_in_jit
 from aadmc.engines.packing import Packing, ravel
 from aadmc.engines.progress import with_progress
 from aadmc.engines.risk import Run
-from aadmc.engines.simulation import Settings, Signature, Simulation, simulation_for
+from aadmc.engines.simulation import Signature, Simulation, simulation_for
 from aadmc.engines.tails import check_tails
 from aadmc.engines.valuation import Valuation
+from aadmc.program.path_data import Accuracy
 from aadmc.program.sections import section_count, section_sizes
-from aadmc.program.timeline import outline, step_density
+from aadmc.program.timeline import outline, step_density, steps_are_exact
 
 if TYPE_CHECKING:
     from aadmc.engines.monte_carlo import MonteCarlo
-
-# Starting and finishing a path costs about as much as this many draws.
-_DRAWS_A_PATH = 8
-_MOST_WAVES = 2**20
 
 
 class Paths(Valuation):
@@ -37,15 +38,21 @@ class Paths(Valuation):
         super().__init__(packing, leaves)
         self.engine, self.device = engine, device
         self._widths_fixed = False
-        self._planned: dict[bool, _Waves] = {}
+        self._simulations: dict[bool, Simulation] = {}
         self.staged = staged or not isinstance(self.values, np.ndarray)
-        product, model = packing.given.structure.unflatten(leaves)
-        density = step_density(product, model, engine.paths, engine.steps_per_year)
-        self.outline, self.steps = outline(product, model, engine.paths, density)
-        #: The number of paths that smoothing is sized for, and the steps a year.
-        self.accuracy = ravel([float(engine.paths), 0.0 if density is None else density])
+        contract, model = packing.given.structure.unflatten(leaves)
+        self.estimator = choose_estimator(engine, contract, model, steps_are_exact(contract, model))
+        self._is_smooth = self.estimator.variant_of(contract).is_smooth and model.is_lognormal()
+        self.rounding = rounding_of(self.estimator, engine.dtype)
+        density = step_density(contract, model, engine.paths * gain_for_steps(self.estimator), engine.steps_per_year)
+        self.outline, self.steps = outline(contract, model, int(engine.paths * gain_for_steps(self.estimator)), density)
+        self.accuracy = Accuracy(
+            engine.paths * gain_for_smoothing(self.estimator, contract, model, engine.paths),
+            0.0 if density is None else density,
+            points_a_scramble(self.estimator.sampler, engine.paths),
+        )
         if isinstance(self.values, np.ndarray):
-            check_tails(product, model, engine.paths)
+            check_tails(contract, model, engine.paths)
 
     def price(self) -> Array:
         return self._simulate(self.values, adjoint=False)[1]
@@ -57,15 +64,21 @@ class Paths(Valuation):
         return np.asarray(self._simulate(values, adjoint)[0])[:, : 1 + adjoint * self.packing.padded.size]
 
     def section_sizes(self, adjoint: bool) -> Array:
-        return section_sizes(self.engine.paths, self._waves(adjoint).simulation.signature.sections)
+        return section_sizes(self.engine.paths, self.simulation(adjoint).signature.sections)
+
+    def revalue_half(self, values: Array, half: int) -> Array:
+        return np.asarray(self._simulate(values, True, half)[0])[:, : 1 + self.packing.padded.size]
 
     def difference_step(self) -> float:
-        # At a kink the noise goes as 1 / sqrt(step * paths), and the bias as step**2.
-        return self.engine.paths**-0.2 / 1.5
+        if self._is_smooth:
+            return float(np.finfo(self.engine.dtype).eps) ** (1 / 3)
+        # At a kink the noise goes as 1 / sqrt(step * paths), or at best 1 / (step * points), and the bias as step**2.
+        step = self.engine.paths**-0.2 / 1.5
+        return min(step / 1.2, (0.15 / self.accuracy.points) ** (1 / 3)) if self.estimator.sampler.bits else step
 
     def step_count(self) -> int:
         inputs = self.packing.pack(self.values)
-        return int(self._waves(adjoint=True).simulation.slot_data(inputs, inputs, *self.accuracy)[1])
+        return int(self.simulation(adjoint=True).slot_data(inputs, inputs, self.accuracy)[1])
 
     def with_steps(self, steps_per_year: float) -> "Paths":
         leaves = jax.tree.leaves(self.packing.given.unpack(self.values))
@@ -78,38 +91,40 @@ class Paths(Valuation):
         return wider
 
     def run(self, adjoint: bool) -> Run:
-        return self._waves(adjoint).run
+        engine, simulation, (sampler, *reductions) = self.engine, self.simulation(adjoint), self.estimator
+        where = simulation.backend.name, self.device.device_kind, engine.dtype.name, simulation.fallback
+        return Run("adjoint", *where, engine.paths, engine.seed, sampler.name, *reductions)
 
-    def _waves(self, adjoint: bool) -> "_Waves":
-        if adjoint not in self._planned:
+    def simulation(self, adjoint: bool) -> Simulation:
+        if adjoint not in self._simulations:
             engine, padded = self.engine, self.packing.padded
-            sections = section_count(engine.paths, padded.size)
-            simulation = simulation_for(
-                Signature(padded, self.outline, engine.dtype, engine.backend, self.device, sections, adjoint)
-            )
-            plan = _plan_waves(weakref.ref(simulation), engine.paths, engine.seed, self.steps)
-            self._planned[adjoint] = _Waves(simulation, *plan)
-        return self._planned[adjoint]
+            sections = section_count(engine.paths, padded.size, self.estimator.sampler)
+            where = engine.dtype, engine.backend, self.device
+            signature = Signature(padded, self.estimator, self.outline, *where, sections, adjoint)
+            self._simulations[adjoint] = simulation_for(signature)
+        return self._simulations[adjoint]
 
-    def _simulate(self, values: Array, adjoint: bool) -> tuple[Array, Array]:
+    def _simulate(self, values: Array, adjoint: bool, half: int | None = None) -> tuple[Array, Array]:
         """The sums by section, and the result. The first run at plain numbers fixes the widths for the rest."""
 
         def run(factor: Array) -> tuple[Array, Array]:
-            return self._run_waves(values, adjoint, self._with_widths(factor))
+            return self._run_waves(values, adjoint, self._with_widths(factor), half)
 
-        if self._widths_fixed or not self._waves(adjoint).simulation.checks_smoothing:
-            return self._run_waves(values, adjoint, self.accuracy)
+        if self._widths_fixed or not self.simulation(adjoint).checks_smoothing:
+            return self._run_waves(values, adjoint, self.accuracy, half)
+        sizes = self.section_sizes(adjoint)
         if self.staged:
-            return narrowed_in_jit(run, self.section_sizes(adjoint))
-        factor, outcome = narrowed(run, self.section_sizes(adjoint))
+            return narrowed_in_jit(run, sizes)
+        factor, outcome = narrowed(run, sizes if half is None else np.minimum(sizes, -(-sizes.max() // 2)))
         self.accuracy, self._widths_fixed = self._with_widths(factor), True
         return outcome
 
-    def _with_widths(self, factor: Array) -> Array:
-        return ravel([self.accuracy[0] * factor ** (1 / WIDTH_EXPONENT), self.accuracy[1]])
+    def _with_widths(self, factor: Array) -> Accuracy:
+        return self.accuracy._replace(paths=self.accuracy.paths * factor ** (1 / WIDTH_EXPONENT))
 
-    def _run_waves(self, values: Array, adjoint: bool, accuracy: Array) -> tuple[Array, Array]:
-        simulation, settings, tile, _ = self._waves(adjoint)
+    def _run_waves(self, values: Array, adjoint: bool, sized: Accuracy, half: int | None) -> tuple[Array, Array]:
+        simulation, accuracy = self.simulation(adjoint), ravel(list(sized))
+        settings, tile = simulation.plan(self.engine.paths, self.engine.seed, self.steps, half)
         anchor = self.packing.pack(self.values)
         inputs = anchor if values is self.values else self.packing.pack(values)
         if self.staged:
@@ -127,34 +142,3 @@ class Paths(Valuation):
             request = np.concatenate([inputs, anchor, accuracy, settings[turn]])
             sums, result = simulation.wave(request, jax.block_until_ready(sums) if turn else sums, tile)
         return sums, result
-
-
-class _Waves(NamedTuple):
-    simulation: Simulation
-    #: A row of `Settings` for each wave.
-    settings: Array
-    tile: int
-    run: Run
-
-
-@functools.lru_cache(maxsize=1024)
-def _plan_waves(built: "weakref.ref[Simulation]", paths: int, seed: int, steps: int) -> tuple[Array, int, Run]:
-    """The rest of `_Waves`. This cache must not keep a simulation alive."""
-    simulation = built()
-    assert simulation is not None
-    backend, signature = simulation.backend, simulation.signature
-    sections = signature.sections
-
-    longest = -(-paths // sections)
-    draws = longest * sections * (steps * sum(simulation.program.factors) + _DRAWS_A_PATH)
-    waves = -(-draws // backend.draws_per_wave)
-    tile = backend.tile(-(-longest // waves))
-    length = -(-longest // (tile * waves)) * tile
-    if longest > _MOST_WAVES * length:
-        raise refuse("MonteCarlo paths", paths, f"at {steps:,} steps a path that would take days here: use fewer")
-    done = np.arange(0, longest, length)
-    numbers = Settings(seed % 2**32, seed >> 32, paths, done, length)
-    run = Run(
-        "adjoint", backend.name, signature.device.device_kind, signature.dtype.name, simulation.fallback, paths, seed
-    )
-    return np.stack(np.broadcast_arrays(*numbers), axis=1).astype(np.float64), tile, run

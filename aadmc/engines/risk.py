@@ -28,6 +28,10 @@ class Run(NamedTuple):
     fallback: str | None = None
     paths: int | None = None
     seed: int | None = None
+    sampler: str | None = None
+    #: Whether each way of reducing noise was used.
+    conditioning: bool = False
+    control_variates: bool = False
     #: Whether the standard errors that were asked for were reached, if any were.
     tolerance_met: bool | None = None
 

@@ -1,6 +1,7 @@
 """Gamma, vanna and volga, as central differences of the adjoint on the same draws.
 
-Differentiating twice along a path misses every kink. A difference sees them all, whatever the product.
+Differentiating twice along a path misses every kink. A difference sees them all, whatever the product. Half of
+the paths step up and half step down, so a central difference costs one run.
 """
 
 import math
@@ -10,28 +11,34 @@ import jax
 import numpy as np
 
 from aadmc.core.types import Array
-from aadmc.engines.figures import headline_of, headline_slopes
+from aadmc.engines.figures import headline_of, headline_slopes, summarise_sums
 from aadmc.engines.packing import Form
 from aadmc.engines.progress import with_progress
 from aadmc.engines.valuation import Valuation, finite
-from aadmc.program.sections import mean_and_error
 
 # A step that straddles a jump in today's value is cut by this much, this many times at most.
 _CUT = 4
 _MOST_CUTS = 6
+_PAIRS = {"gamma": ("delta", "delta"), "vanna": ("delta", "vega"), "volga": ("vega", "vega")}
 
 
 def second_order_shapes(headline: Form) -> dict[str, tuple[int, ...]]:
     shapes = {name: np.shape(value) for name, value in headline.unpack(np.zeros(headline.size)).items()}
-    both = {"gamma": ("delta", "delta"), "vanna": ("delta", "vega"), "volga": ("vega", "vega")}
-    return {name: shapes[a] + shapes[b] for name, (a, b) in both.items() if b in shapes}
+    return {name: shapes[a] + shapes[b] for name, (a, b) in _PAIRS.items() if b in shapes}
 
 
 class _Point(NamedTuple):
-    """Each section's sums at one set of inputs: the price, and each Greek with its entries in a row."""
+    """Each section's sums over half of its paths: the price, and each Greek with its entries in a row."""
 
     price: Array
     greeks: dict[str, Array]
+
+
+class _Change(NamedTuple):
+    """Each Greek's derivative in one direction, summed by section, and the step that gave it."""
+
+    sums: dict[str, Array]
+    step: float
 
 
 class SecondOrder:
@@ -40,11 +47,13 @@ class SecondOrder:
     def __init__(self, valuation: Valuation) -> None:
         self.valuation, self.packing = valuation, valuation.packing
         self.sizes = valuation.section_sizes(adjoint=True)
-        self.sums = finite(valuation.revalue(valuation.values, adjoint=True))
-        self.centre = self._point(valuation.values, self.sums)
+        halves = [finite(valuation.revalue_half(valuation.values, half)) for half in (0, 1)]
+        #: Each section's sums of price and padded gradient.
+        self.sums = halves[0] + halves[1]
+        self.centres = [self._point(valuation.values, sums) for sums in halves]
 
     def greeks(self) -> dict[str, Array]:
-        """Each Greek's sums by section, with its entries in a row."""
+        """For each Greek, a row of its entries and a row of their errors."""
         product, model = self.packing.given.unpack(self.valuation.values)
         vol, spot = np.ravel(model.typical_vol(product.maturity)), np.ravel(model.spot)
         scale = spot * vol * math.sqrt(product.time_to_first_look())
@@ -52,44 +61,46 @@ class SecondOrder:
 
         slopes = headline_slopes(self.packing.padded, self.packing.pack(self.valuation.values))
         moves = [(name, at, row) for name in scales for at, row in enumerate(np.asarray(slopes.get(name, ())))]
-        found: dict[str, list[dict[str, Array]]] = {"delta": [], "vega": []}
+        found: dict[str, list[_Change]] = {"delta": [], "vega": []}
         for name, at, direction in with_progress(moves, "Second order"):
             # One vol for several assets moves on the scale of the least.
             size = scales[name][at] if len(slopes[name]) == len(scales[name]) else scales[name].min()
             step = size * self.valuation.difference_step()
             found[name].append(self._change(name, at, direction[self.packing.positions], step))
+        return {name: self._summary(found[a], b, a == b) for name, (a, b) in _PAIRS.items() if found[b]}
 
-        def matrix(moved: str, greek: str) -> Array:
-            rows = np.stack([change[greek] for change in found[moved]], axis=1)
-            return ((rows + rows.swapaxes(1, 2)) / 2 if moved == greek else rows).reshape(len(rows), -1)
-
-        with_vega = {"vanna": matrix("delta", "vega"), "volga": matrix("vega", "vega")} if found["vega"] else {}
-        return {"gamma": matrix("delta", "delta"), **with_vega}
+    def _summary(self, changes: list[_Change], greek: str, symmetric: bool) -> Array:
+        rows = np.stack([change.sums[greek] for change in changes], axis=1)
+        rows = (rows + rows.swapaxes(1, 2)) / 2 if symmetric else rows
+        means, errors = np.asarray(summarise_sums(rows.reshape(len(rows), -1), self.sizes))
+        first = np.abs(sum(centre.greeks[greek].sum(axis=0) for centre in self.centres)) / self.sizes.sum()
+        divided = np.ravel([first / change.step for change in changes]) + abs(means) / self.valuation.difference_step()
+        return np.stack([means, self.valuation.rounding.added_to(errors, divided / 4)])
 
     def _point(self, values: Array, sums: Array) -> _Point:
         return _Point(sums[:, 0], jax.device_get(headline_of(self.packing.padded, self.packing.pack(values), sums)))
 
-    def _change(self, name: str, at: int, direction: Array, first_step: float) -> dict[str, Array]:
+    def _change(self, name: str, at: int, direction: Array, first_step: float) -> _Change:
         """The derivative of every Greek along the direction in which entry `at` of the Greek `name` is the slope."""
         for cuts in range(_MOST_CUTS):
             step = first_step / _CUT**cuts
-            up, down = (
-                self._point(values, finite(self.valuation.revalue(values, adjoint=True)))
-                for values in (self.valuation.values + sign * step * direction for sign in (1, -1))
-            )
-            high, middle, low = (point.greeks[name][:, at] for point in (up, self.centre, down))
-            if name != "delta" or self._is_smooth(high, middle, low, (up.price - down.price) / step):
-                return {greek: (up.greeks[greek] - down.greeks[greek]) / (2 * step) for greek in up.greeks}
+            up, down = (self.valuation.values + sign * step * direction for sign in (1, -1))
+            above = self.centres[0], self._point(up, finite(self.valuation.revalue_half(up, 0)))
+            below = self._point(down, finite(self.valuation.revalue_half(down, 1))), self.centres[1]
+            rises = [jax.tree.map(np.subtract, high.greeks, low.greeks) for low, high in (above, below)]
+            if name != "delta" or self._is_smooth(at, [above, below], step):
+                return _Change({greek: (rises[0][greek] + rises[1][greek]) / step for greek in rises[0]}, step)
         # The spot is on a barrier or a strike that counts today. The side that the price itself belongs to decides.
-        side, sign = (up, 1) if abs((high - middle).sum()) < abs((middle - low).sum()) else (down, -1)
-        return {greek: sign * (side.greeks[greek] - self.centre.greeks[greek]) / step for greek in side.greeks}
+        side = min(rises, key=lambda rise: abs(rise[name][:, at].sum()))
+        return _Change({greek: 2 * rise / step for greek, rise in side.items()}, step)
 
-    def _is_smooth(self, high: Array, middle: Array, low: Array, rise: Array) -> bool:
-        """Whether three deltas lie near a line, and integrate to the rise in price."""
-        columns = np.stack([high + low - 2 * middle, rise - (high + 4 * middle + low) / 3, high - low, middle], axis=1)
+    def _is_smooth(self, at: int, sides: list[tuple[_Point, _Point]], step: float) -> bool:
+        """Whether delta changes alike on both sides, and integrates to the rise in price."""
+        deltas = [[point.greeks["delta"][:, at] for point in side] for side in sides]
+        above, below = (high - low for low, high in deltas)
+        mean = sum(map(sum, deltas)) / 2
+        rise = sum(high.price - low.price for low, high in sides) / step
+        columns = np.stack([above - below, rise - mean, above + below, mean], axis=1)
         (bend, gap, change, delta), errors = np.abs(np.asarray(summarise_sums(columns, self.sizes)))
         # The last terms allow for float32's rounding of a delta, and of a price divided by the step.
         return bend <= change / 4 + 5 * errors[0] + 1e-5 * delta and gap <= change / 4 + 5 * errors[1] + 1e-2 * delta
-
-
-summarise_sums = jax.jit(mean_and_error)

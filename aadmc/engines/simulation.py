@@ -7,23 +7,36 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from aadmc.backends.backend import Backend
 from aadmc.backends.choice import choose_backend
+from aadmc.core.jaxprs import outputs_that_move
+from aadmc.core.rules import refuse
 from aadmc.core.smoothing import WIDTH_EXPONENT
 from aadmc.core.types import Array
+from aadmc.engines.estimators import rounding_of
 from aadmc.engines.figures import summarise
 from aadmc.engines.packing import Form
 from aadmc.engines.platform import jit_quickly
 from aadmc.program.assembly import assemble
-from aadmc.program.path_data import PathData, prepare, slot_arrays, slot_numbers
-from aadmc.program.path_program import Sums, Work
+from aadmc.program.estimator import Estimator
+from aadmc.program.path_data import Accuracy, PathData, prepare, slot_arrays, slot_numbers
+from aadmc.program.path_functions import PathFunctions
+from aadmc.program.path_program import PathProgram, Sums, Work
 from aadmc.program.sections import PILOT_PATHS, pilot, section_sizes, slice_of_sections
 from aadmc.program.timeline import Outline, timeline
+from aadmc.random.bridge import Bridge
+
+# Starting and finishing a path costs about as much as this many draws.
+_DRAWS_A_PATH = 8
+_COST_OF_CONDITIONING = 4
+_MOST_WAVES = 2**20
 
 
 class Signature(NamedTuple):
     """All that a simulation is compiled for. Everything else reaches it as data."""
 
     padded: Form
+    estimator: Estimator
     outline: Outline
     dtype: np.dtype
     backend: str
@@ -33,7 +46,7 @@ class Signature(NamedTuple):
 
 
 class Settings(NamedTuple):
-    """The numbers that end a request, after the inputs, their anchor and the two numbers of `Paths.accuracy`."""
+    """The numbers that end a request, after the inputs, their anchor and the `Accuracy`."""
 
     seed_low: Array
     seed_high: Array
@@ -41,6 +54,30 @@ class Settings(NamedTuple):
     #: How many paths of each section earlier waves ran, and how many this one runs.
     done: Array
     length: Array
+
+
+class Plan(NamedTuple):
+    #: A row of `Settings` for each wave.
+    settings: Array
+    tile: int
+
+
+def _plan(
+    signature: Signature, backend: Backend, program: PathProgram, paths: int, seed: int, steps: int, half: int | None
+) -> Plan:
+    """The waves of a run, or of the first (0) or second (1) half of each of its sections."""
+    longest = -(-paths // signature.sections)
+    start, stop = {None: (0, longest), 0: (0, -(-longest // 2)), 1: (-(-longest // 2), longest)}[half]
+    count = max(stop - start, 1)
+    draws = count * signature.sections * (steps * sum(program.factors) + _DRAWS_A_PATH)
+    waves = -(-draws * _COST_OF_CONDITIONING**signature.estimator.conditioned // backend.draws_per_wave)
+    tile = backend.tile(-(-(count if half is None else -(-longest // 2)) // waves))
+    length = -(-count // (tile * waves)) * tile
+    if count > _MOST_WAVES * length:
+        raise refuse("MonteCarlo paths", paths, f"at {steps:,} steps a path that would take days here: use fewer")
+    done = np.arange(start, start + count, length)
+    numbers = Settings(seed % 2**32, seed >> 32, paths, done, np.minimum(length, stop - done))
+    return Plan(np.stack(np.broadcast_arrays(*numbers), axis=1).astype(np.float64), tile)
 
 
 class Simulation:
@@ -53,12 +90,18 @@ class Simulation:
         self.signature = signature
         size = signature.padded.size
         vector, number = jax.ShapeDtypeStruct((size,), np.float64), jax.ShapeDtypeStruct((), np.float64)
-        self._prepare = jax.jit(self._path_data)
-        data = self._prepare.eval_shape(vector, vector, number, number)[0]
-        product, model = signature.padded.structure.unflatten(
+        contract, model = signature.padded.structure.unflatten(
             jax.ShapeDtypeStruct(s, np.float64) for s in signature.padded.shapes
         )
-        self.program = assemble(product, model, data, signature.outline, signature.dtype, signature.adjoint)
+        sampler, normals = signature.estimator.sampler, model.factors().normals
+        one_step = signature.outline.capacity == 1
+        self._bridge = Bridge.of(normals, one_step, sampler.bits, signature.dtype) if sampler.bits and normals else None
+        self._prepare = jax.jit(self._path_data)
+        traced = self._prepare.trace(vector, vector, Accuracy(number, number, number))
+        # The inputs, and the paths that smoothing is sized for.
+        data, moves = traced.out_info[0], outputs_that_move(traced.jaxpr.jaxpr, (0, 2))
+        functions = PathFunctions(signature.estimator.variant_of(contract), model, signature.outline, self._bridge)
+        self.program = assemble(functions, data, moves, sampler, signature.dtype, signature.adjoint)
         self._baseline = slot_numbers(data).baseline if signature.adjoint and model.has_likelihood else None
         self.backend, self.fallback = choose_backend(
             signature.backend, self.program, signature.device, signature.sections, signature.adjoint
@@ -68,6 +111,7 @@ class Simulation:
         #: Whether the sums end in two more columns: the value less its unsmoothed value, and its slope in the
         #: logarithm of the smoothing widths (0 without the adjoint).
         self.checks_smoothing = self.program.outputs > 1
+        self.plan = functools.lru_cache(maxsize=256)(functools.partial(_plan, signature, self.backend, self.program))
         self.shape = (signature.sections, 1 + size * signature.adjoint + 2 * self.checks_smoothing)
 
     @functools.cached_property
@@ -75,14 +119,15 @@ class Simulation:
         """The sums before the first wave. They also place the run on its device."""
         return jax.device_put(np.zeros(self.shape), self.signature.device)
 
-    def _path_data(self, values: Array, anchor: Array, paths: Array, steps_per_year: Array) -> tuple[PathData, Array]:
-        inputs, anchored = map(self.signature.padded.unpack, (values, anchor))
-        line = timeline(self.signature.outline, inputs, anchored, steps_per_year)
-        return prepare(inputs[0], inputs[1], line, paths), line.steps
+    def _path_data(self, values: Array, anchor: Array, accuracy: Accuracy) -> tuple[PathData, Array]:
+        (contract, model), anchored = map(self.signature.padded.unpack, (values, anchor))
+        inputs = self.signature.estimator.variant_of(contract), model
+        line = timeline(self.signature.outline, inputs, anchored, accuracy.steps_per_year)
+        return prepare(inputs, anchored, line, accuracy, self._bridge), line.steps
 
-    def slot_data(self, *inputs: Array) -> tuple[list[Array], Array]:
+    def slot_data(self, values: Array, anchor: Array, accuracy: Accuracy) -> tuple[list[Array], Array]:
         """What the back end takes: an array for each slot in use, and the number of steps."""
-        data, steps = self._prepare(*inputs)
+        data, steps = self._prepare(values, anchor, accuracy)
         pairs = zip(self.program.slots, slot_arrays(data), strict=True)
         return [slot and array.astype(slot.dtype) for slot, array in pairs], steps
 
@@ -103,26 +148,29 @@ class Simulation:
     def _wave(self, request: Array, sums: Array, tile: int) -> tuple[Array, Array]:
         signature, size = self.signature, self.signature.padded.size
         request = jnp.asarray(request)
-        values, anchor, accuracy = request[:size], request[size : 2 * size], request[2 * size : 2 * size + 2]
-        settings = Settings(*request[2 * size + 2 :])
+        values, anchor, numbers = request[:size], request[size : 2 * size], list(request[2 * size :])
+        accuracy, settings = Accuracy(*numbers[: len(Accuracy._fields)]), Settings(*numbers[len(Accuracy._fields) :])
 
-        data, steps = self.slot_data(values, anchor, *accuracy)
+        data, steps = self.slot_data(values, anchor, accuracy)
         low, high, paths, done, length = (number.astype(np.int64) for number in settings)
-        work = slice_of_sections((high << 32 | low).astype(np.uint64), steps, paths, signature.sections, done, length)
+        extents = slice_of_sections(paths, signature.sections, signature.estimator.sampler, done, length)
+        work = Work((high << 32 | low).astype(np.uint64), steps, *extents)
         outputs, adjoints = self._run(data, work, tile)
         if not signature.adjoint:
             sums += jnp.pad(outputs, ((0, 0), (0, int(self.checks_smoothing))))
             return sums, (sums[:, 0].sum() / settings.paths).astype(signature.dtype)
 
-        def summed_arrays(values: Array, *smoothed_for: Array) -> dict[int, Array]:
-            arrays = slot_arrays(self._prepare(values, anchor, *(smoothed_for or accuracy[:1]), accuracy[1])[0])
+        def summed_arrays(values: Array, paths: Array) -> dict[int, Array]:
+            smoothed_for = accuracy._replace(paths=paths) if self.checks_smoothing else accuracy
+            arrays = slot_arrays(self._prepare(values, anchor, smoothed_for)[0])
             return {at: arrays[at].astype(np.float64) for at in adjoints}
 
-        pull_back = jax.vjp(summed_arrays, values, *accuracy[: int(self.checks_smoothing)])[1]
-        gradient, *slopes = jax.vmap(pull_back, axis_size=signature.sections)(adjoints)
-        in_widths = [slope[:, None] * (accuracy[0] / WIDTH_EXPONENT) for slope in slopes]
+        pull_back = jax.vjp(summed_arrays, values, accuracy.paths)[1]
+        gradient, slope = jax.vmap(pull_back, axis_size=signature.sections)(adjoints)
+        in_widths = [slope[:, None] * (accuracy.paths / WIDTH_EXPONENT)] if self.checks_smoothing else []
         sums += jnp.concatenate([outputs[:, :1], gradient, outputs[:, 1:], *in_widths], axis=1)
-        return sums, summarise(signature.padded, values, sums[:, : 1 + size], section_sizes(paths, signature.sections))
+        sizes, rounding = section_sizes(paths, signature.sections), rounding_of(signature.estimator, signature.dtype)
+        return sums, summarise(signature.padded, values, sums[:, : 1 + size], sizes, rounding)
 
 
 # Each holds hundreds to thousands of memory mappings, and XLA crashes at Linux's limit of 65,530.

@@ -21,7 +21,8 @@ def risk_table(risk: Any) -> str:
         values, errors = (jax.tree.leaves_with_path(getattr(each.gradient, side)) for each in (risk, risk.stderr))
         for (path, value), (_, error) in zip(values, errors, strict=True):
             rows += _rows(f"d/d {side}{jax.tree_util.keystr(path)}", value, error)
-    facts = [run.method, *([f"{run.paths:,} paths", f"seed {run.seed}"] if run.paths else [])]
+    facts = [run.method, *([f"{run.paths:,} paths", run.sampler, f"seed {run.seed}"] if run.paths else [])]
+    facts += ["conditioning"] * run.conditioning + ["control variates"] * run.control_variates
     lines = [*_aligned(rows), "", ", ".join([*facts, f"{run.backend} back end", run.device, run.dtype])]
     if run.tolerance_met is not None:
         lines.append("The tolerance was met." if run.tolerance_met else "The tolerance was NOT met: allow more paths.")

@@ -7,15 +7,17 @@ import jax
 import numpy as np
 
 from aadmc.core.types import Array
-from aadmc.engines.figures import given_figures, summarise
+from aadmc.engines.figures import EXACT, given_figures, summarise
 from aadmc.engines.packing import Packing, ravel
 from aadmc.engines.risk import Risk, Run
 
-_summarise = jax.jit(summarise, static_argnums=0)
+_summarise = jax.jit(summarise, static_argnums=(0, 4))
 
 
 class Valuation(ABC):
     """It runs in JAX's 64-bit mode, on numbers or tracers."""
+
+    rounding = EXACT
 
     def __init__(self, packing: Packing, leaves: list[Array]) -> None:
         self.packing, self.values = packing, ravel(leaves)
@@ -42,6 +44,10 @@ class Valuation(ABC):
     @abstractmethod
     def run(self, adjoint: bool) -> Run: ...
 
+    def revalue_half(self, values: Array, half: int) -> Array:
+        """The part of `revalue` with the adjoint that comes from the first (0) or second (1) half of each section."""
+        return self.revalue(values, adjoint=True) / 2
+
     def derivatives(self, order: int) -> Array:
         """The price and its derivatives, laid out as `boundary.Evaluate` says."""
         return self.price() if order == 0 else self.figures()[0, : 1 + self.packing.given.size]
@@ -50,13 +56,14 @@ class Valuation(ABC):
         """The summary without its padding."""
         return _readable(self.summary()).take(given_figures(self.packing)[0], axis=1)
 
-    def summary_of(self, sums: Array, adjoint: bool) -> Array:
+    def summary_of(self, sums: Array, sizes: Array) -> Array:
         """Rows of figures and errors for each section's sums of price and padded gradient, without the padding."""
-        summary = _summarise(self.packing.padded, self.packing.pack(self.values), sums, self.section_sizes(adjoint))
+        summary = _summarise(self.packing.padded, self.packing.pack(self.values), sums, sizes, self.rounding)
         return np.asarray(summary)[:, given_figures(self.packing)[0]]
 
     def risk_of(self, sums: Array, run: Run) -> Risk:
-        return Risk(self.summary_of(sums, adjoint=True), self.packing.given, given_figures(self.packing)[1], run)
+        summary = self.summary_of(sums, self.section_sizes(adjoint=True))
+        return Risk(summary, self.packing.given, given_figures(self.packing)[1], run)
 
 
 def _readable(result: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.linalg import solve_triangular
 
 from aadmc.core.rules import Number, refuse
 from aadmc.core.types import Array, is_traced
@@ -46,6 +47,13 @@ def mixing_matrix(correlation: Array, assets: int) -> Array:
     # Shrinking by a rounding's worth lets a singular matrix factor, as one with a correlation of 1 is.
     shrink = 1.5 * _ROUNDING * assets
     return jnp.linalg.cholesky((1 - shrink) * _matrix(correlation, assets) + shrink * np.eye(assets))
+
+
+def common_factor(mixing: Array) -> tuple[Array, Array]:
+    """The unit weights on independent normals whose sum moves every correlated normal equally, and by how much."""
+    direction = solve_triangular(mixing, jnp.ones(len(mixing)), lower=True)
+    loading = 1 / jnp.linalg.norm(direction)
+    return loading * direction, loading
 
 
 def with_room(correlation: Array, assets: int, size: float) -> Array | None:

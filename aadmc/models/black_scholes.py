@@ -1,19 +1,31 @@
 """Lognormal spots."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from aadmc.core.gaussian import Gaussian
+from aadmc.core.guarded import root
 from aadmc.core.inputs import field
 from aadmc.core.protocol import Event, Grid, Move, Noise, PerStep
 from aadmc.core.rules import VOL
 from aadmc.core.types import Array
-from aadmc.market.correlation import CORRELATION
+from aadmc.market.correlation import CORRELATION, common_factor
+from aadmc.market.curves import log_discount
 from aadmc.market.pillars import Pillars
-from aadmc.market.vols import VolCurve, implied_vol, step_deviation
+from aadmc.market.vols import VolCurve, implied_vol, step_deviation, total_variance
 from aadmc.models.equity import CURVE, CURVES, SPOTS, Coefficients, Correlated, Spots
+
+
+class _Step(NamedTuple):
+    drift: Any
+    deviation: Any
+    mixing: Array = None
+    variance: Any = None
+    #: For several assets: the weights of the normal that they have in common, and its part of each deviation.
+    common: tuple[Array, Any] | None = None
 
 
 class BlackScholes(Correlated):
@@ -58,21 +70,41 @@ class BlackScholes(Correlated):
         vols = self.vol if isinstance(self.vol, tuple) and len(self.vol) > 1 else ()
         return (*super().events(), *(Event(vol.times, _stay) for vol in vols if isinstance(vol, VolCurve)))
 
+    def has_free_normal(self) -> bool:
+        # Neither a cash dividend nor vols that change their ratio would leave it free.
+        return not self.events()
+
+    def is_lognormal(self) -> bool:
+        return self.dividends is None and np.size(self.spot) == 1
+
+    def log_return(self, time: Array) -> Gaussian:
+        def of_the_asset(value: Any, function: Any) -> Array:
+            return self.each_asset(value, lambda each: function(each, time)).reshape(jnp.shape(time))
+
+        variance = of_the_asset(self.vol, total_variance)
+        carry = of_the_asset(self.dividend_yield, log_discount) - log_discount(self.rate, time)
+        return Gaussian(carry - variance / 2, root(variance))
+
     def prepare(self, grid: Grid) -> Coefficients:
         deviation = self.each_asset(self.vol, lambda vol: step_deviation(vol, grid))
         drift, variance, mixing = self.carry(grid) - deviation**2 / 2, deviation**2, self.mixing()
-        if mixing is not None and len(deviation) == 1:
+        if mixing is None:
+            return self.with_dividends(_Step(PerStep(drift), PerStep(deviation)))
+        weights, loading = common_factor(mixing)
+        step = _Step(PerStep(drift), PerStep(deviation), mixing, None, (weights, PerStep(loading * deviation)))
+        if len(deviation) == 1:
             # The same at every step, the deviations can join the matrix, which leaves a path less to carry.
-            return self.with_dividends((PerStep(drift), None, deviation.T * mixing, PerStep(variance)))
-        return self.with_dividends((PerStep(drift), PerStep(deviation), mixing, None))
+            step = step._replace(deviation=None, mixing=deviation.T * mixing, variance=PerStep(variance))
+        return self.with_dividends(step)
 
     def step(self, coefficients: Coefficients, state: Spots, noise: Noise) -> Move:
-        drift, deviation, mixing, variance = coefficients.own
+        drift, deviation, mixing, variance, common = coefficients.own
+        free = (noise.normals[0], deviation) if common is None else ((common[0] * noise.normals).sum(), common[1])
         shocks = self.shocks(mixing, noise)
         if deviation is not None:
             shocks, variance = deviation * shocks, deviation**2
         # The small terms meet first: added to the state one by one, float32 would round the drift away.
-        return Move(Spots(state.log_return + (drift + shocks)), variance)
+        return Move(Spots(state.log_return + (drift + shocks)), variance, free=free)
 
     def headline(self, gradient: Any) -> dict[str, Array]:
         vegas = [each.vols.sum() if isinstance(each, VolCurve) else each for each in _listed(gradient.vol)]

@@ -45,6 +45,9 @@ class Heston(Equity):
     def factors(self) -> Factors:
         return Factors(normals=2, uniforms=1)
 
+    def has_free_normal(self) -> bool:
+        return self.dividends is None
+
     def _mean_variance(self, horizon: Array) -> Array:
         return self.theta + (self.v0 - self.theta) / (1 + self.kappa * horizon / 2)
 
@@ -64,6 +67,9 @@ class Heston(Equity):
         else:
             explosion = 2 * math.atanh(gap / -pull) / gap if gap < -pull else math.inf
         return math.inf if explosion < horizon else self._mean_variance(horizon) * horizon
+
+    def has_exact_steps(self, continuous: bool) -> bool:
+        return False
 
     def steps_per_year(self, maturity: Array, paths: Array, continuous: bool) -> Array:
         """Fitted so that the bias of the price and of each Greek is about half a standard error or less."""
@@ -88,8 +94,8 @@ class Heston(Equity):
         return _State(jnp.zeros(()), coefficients.own[0])
 
     def step(self, coefficients: Coefficients, state: _State, noise: Noise) -> Move:
-        change, variance, integral, log_likelihood = heston_step.step(coefficients.own[1], state.variance, noise)
-        return Move(_State(state.log_return + change, variance), integral, log_likelihood)
+        variance, move = heston_step.step(coefficients.own[1], state.variance, noise)
+        return move._replace(state=_State(state.log_return + move.state, variance))
 
     def headline(self, gradient: Any) -> dict[str, Array]:
         vega = 2 * (jnp.sqrt(self.v0) * gradient.v0 + jnp.sqrt(self.theta) * gradient.theta)

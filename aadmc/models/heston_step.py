@@ -13,7 +13,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from aadmc.core.protocol import Noise, OftenZero, PerStep
+from aadmc.core.protocol import Move, Noise, OftenZero, PerStep
 from aadmc.core.types import Array
 
 #: Below about this dimension, purely pathwise Greeks have unbounded variance.
@@ -112,8 +112,8 @@ def prepare(dt: Array, carry: Array, v0: Array, kappa: Array, theta: Array, xi: 
     return StepCoefficients(tilt=OftenZero(tilt), dip_slope=1 + dip / 4, **tables)
 
 
-def step(c: StepCoefficients, v: Array, noise: Noise) -> tuple[Array, Array, Array, Array]:
-    """The change in log-spot, the new variance, its integral over the step, and the flip's log-likelihood.
+def step(c: StepCoefficients, v: Array, noise: Noise) -> tuple[Array, Move]:
+    """The new variance, and the move, with the change in log-spot as its state.
 
     The variance may dip a little below 0.
     """
@@ -128,4 +128,5 @@ def step(c: StepCoefficients, v: Array, noise: Noise) -> tuple[Array, Array, Arr
     own = jnp.sqrt(jnp.maximum(c.own + c.own_start * start + c.own_end * end, 1e-20))
     change = c.drift + c.drift_slope * start + c.load * shock + own * noise.normals[1]
     integral = jnp.maximum(c.integral + c.half * (start + end), 0.0)
-    return change, end + c.decay * (v - start), integral, jnp.log1p(-tilt * c.b * w / root)
+    move = Move(change, integral, jnp.log1p(-tilt * c.b * w / root), (noise.normals[1], own))
+    return end + c.decay * (v - start), move

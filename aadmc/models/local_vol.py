@@ -92,6 +92,9 @@ class LocalVol(Correlated):
     def tail_variance(self, horizon: float) -> float:
         return self._around_the_spot(horizon).vol.max() ** 2 * horizon
 
+    def has_exact_steps(self, continuous: bool) -> bool:
+        return False
+
     def steps_per_year(self, maturity: Array, paths: Array, continuous: bool) -> Array:
         """Fitted so that the bias of the price and of delta is about half a standard error or less."""
         xp = jnp if is_traced(self, maturity, paths) else np

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from aadmc.core.gaussian import Gaussian
 from aadmc.core.inputs import Inputs
 from aadmc.core.protocol import Event, Factors, Grid, Move, Noise
 from aadmc.core.types import Array, PyTree
@@ -61,9 +62,25 @@ class Model(Inputs, ABC):
         `continuous` says whether the product monitors continuously. Any number here may be a tracer.
         """
 
+    def has_exact_steps(self, continuous: bool) -> bool:
+        """Whether `steps_per_year` is None. Override it where that is slow to find out."""
+        return self.steps_per_year(1.0, 1, continuous) is None
+
     def mixing(self) -> Array | None:
         """A matrix that turns independent normals into ones correlated as the assets are. None for no correlation."""
         return None
+
+    def has_free_normal(self) -> bool:
+        """Whether `Move.free` is given: a normal that shifts every later log-return alike, and moves nothing else."""
+        return False
+
+    def is_lognormal(self) -> bool:
+        """Whether there is one asset, and `log_return` is known."""
+        return False
+
+    def log_return(self, time: Array) -> Gaussian:
+        """The mean and deviation of the log-return at each time. Its increments are independent."""
+        raise NotImplementedError
 
     def tail_variance(self, horizon: float) -> float:
         """The largest variance of an asset's log-return, from plain numbers. It decides if a run is too short."""

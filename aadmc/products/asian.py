@@ -4,12 +4,15 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
+from aadmc.core.gaussian import Gaussian, Window
+from aadmc.core.guarded import ratio, root
 from aadmc.core.inputs import field
 from aadmc.core.protocol import Event, Now
 from aadmc.core.rules import HISTORY, MAX_YEARS, STRIKE, Choice, Schedule, refuse
 from aadmc.core.types import Array, is_traced
-from aadmc.products.option import Option, Vanilla
-from aadmc.products.product import Setting
+from aadmc.products.option import Option, Strike, Vanilla
+from aadmc.products.product import Product, Setting
+from aadmc.products.variant import Variant
 
 
 class _Terms(NamedTuple):
@@ -77,3 +80,49 @@ class Asian(Option):
         moved = terms.weight * total
         average = terms.known + moved if self.average == "arithmetic" else terms.known * jnp.exp(moved)
         return now.discount * terms.vanilla.on_or_against(average, now)
+
+    def controlled(self) -> Product | None:
+        return _AgainstGeometric(self) if self.average == "arithmetic" and self.strike is not None else None
+
+
+class _Control(NamedTuple):
+    asian: _Terms
+    #: The stand-in for the total of the fixings ahead is scale * exp(share * the total of their logs).
+    share: Array
+    scale: Array
+    #: The mean payoff with that stand-in.
+    mean: Array
+
+
+class _AgainstGeometric(Variant):
+    """Takes the option on the geometric average as a control variate (Kemna and Vorst, 1990)."""
+
+    def prepare(self, setting: Setting) -> _Control:
+        terms, dates = self.contract.prepare(setting), setting.dates(self.contract.fixings)
+        number = jnp.arange(1, setting.capacity + 1)
+        later, share = dates.count - number, ratio(1.0, 1.0 * dates.count)
+        means, deviations, *_ = setting.log_return(dates.time(number))
+        # Two fixings have the variance of the earlier in common.
+        parts = means, (2 * later + 1) * deviations**2, jnp.exp(means + deviations**2 / 2)
+        mean, variance, forwards = jnp.where(later >= 0, jnp.stack(parts), 0.0).sum(axis=1)
+        average = Gaussian(share * mean, share * root(variance))
+        # With the same mean as the arithmetic total, it passes the strike on more of the same paths.
+        scale = forwards / average.growth(Window(None, None))
+        vanilla = Vanilla(terms.vanilla.sign, terms.vanilla.strike - terms.known)
+        strike = Strike(vanilla, setting.log_level(ratio(vanilla.strike * setting.spot, terms.weight * scale)))
+        return _Control(terms, share, scale, strike.mean(average, terms.weight * scale))
+
+    def events(self) -> tuple[Event, ...]:
+        return (Event(self.contract.fixings, self._fix),)
+
+    def init(self, terms: _Control, uniform: Array) -> tuple[Array, Array]:
+        return 0.0, 0.0
+
+    def _fix(self, terms: _Control, totals: tuple[Array, Array], now: Now) -> tuple[Array, Array]:
+        return totals[0] + jnp.exp(now.log_return), totals[1] + now.log_return
+
+    def value(self, terms: _Control, totals: tuple[Array, Array], now: Now) -> Array:
+        geometric = terms.scale * jnp.exp(terms.share * totals[1])
+        arithmetic, control = (self.contract.value(terms.asian, total, now) for total in (totals[0], geometric))
+        # With no fixing ahead there is nothing to control.
+        return arithmetic + jnp.where(terms.share > 0, now.discount * terms.mean - control, 0.0)

@@ -1,29 +1,21 @@
 """Calls and puts with one barrier or two."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from aadmc.core.inputs import field
-from aadmc.core.protocol import Now
 from aadmc.core.rules import LEVEL, Choice, refuse
-from aadmc.core.smoothing import smooth_step
 from aadmc.core.types import Array, is_traced
-from aadmc.products.monitoring import FAR, Watch
-from aadmc.products.option import Option, Vanilla
+from aadmc.products.option import Option, Strike
 from aadmc.products.product import Setting
-from aadmc.products.watched import MONITORING, SIDES, Watched
+from aadmc.products.watched import MONITORING, SIDES, Ending, Watched
 
 
 class _Terms(NamedTuple):
-    vanilla: Vanilla
+    strike: Strike
     rebate: Array
-    #: With monitoring dates only: the strike as a log-return, the barriers' width, and whether it spans the two.
-    level: Array = None
-    width: Array = None
-    near: Array = None
 
 
 class _KnockOption(Watched, Option):
@@ -39,24 +31,15 @@ class _KnockOption(Watched, Option):
     def hit_settles(self) -> bool:
         return self.knock.endswith("out")
 
-    def own_terms(self, setting: Setting, watch: Watch) -> tuple[_Terms, Array | None]:
-        terms = _Terms(self.vanilla(), self.rebate)
-        if not isinstance(self.monitoring, str):
-            # A kink inside a barrier's band would bias the Greeks, so a strike there is smoothed along with it.
-            level = setting.log_level(self.strike)
-            near = jnp.abs(watch.levels - level).min() < watch.width
-            terms = terms._replace(level=level, width=watch.width, near=near)
-        return terms, self.rebate if self.hit_settles() else None
+    def own_terms(self, setting: Setting) -> tuple[_Terms, Array | None]:
+        strike = Strike(self.vanilla(), setting.log_level(self.strike))
+        return _Terms(strike, self.rebate), self.rebate if self.hit_settles() else None
 
-    def at_maturity(self, terms: _Terms, alive: Callable[..., Array], now: Now) -> Array:
-        if terms.near is None:
-            payoff = terms.vanilla.on(now.spot)
-            unless_hit = payoff * alive()
-        else:
-            gain = self.sign * (now.spot - terms.vanilla.strike)
-            margin = jnp.where(terms.near, self.sign * (now.log_return - terms.level), jnp.where(gain > 0, FAR, -FAR))
-            payoff, unless_hit = gain * smooth_step(margin, terms.width), gain * alive((self.sign, margin))
-        return unless_hit if self.hit_settles() else payoff - unless_hit + terms.rebate * alive()
+    def at_maturity(self, terms: _Terms, ending: Ending) -> Array:
+        unless_hit = ending.unless_hit(terms.strike)
+        if self.hit_settles():
+            return unless_hit
+        return ending.regardless(terms.strike) - unless_hit + terms.rebate * ending.alive()
 
     def grows_with_spot(self) -> bool:
         return self.kind == "call" and not (self.hit_settles() and SIDES["up"] in self.sides())

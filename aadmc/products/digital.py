@@ -6,7 +6,8 @@ from aadmc.core.protocol import Now
 from aadmc.core.smoothing import smooth_step
 from aadmc.core.types import Array, PyTree
 from aadmc.products.option import Option
-from aadmc.products.product import Setting
+from aadmc.products.product import Product, Setting
+from aadmc.products.variant import Variant
 
 
 class _Terms(NamedTuple):
@@ -33,3 +34,21 @@ class Digital(Option):
 
     def grows_with_spot(self) -> bool:
         return False
+
+    def conditioned(self) -> Product:
+        return _Integrated(self)
+
+
+class _Integrated(Variant):
+    """Pays the chance of ending in the money, given all but the free normals."""
+
+    uses_free_normal = True
+    is_smooth = True
+
+    def prepare(self, setting: Setting) -> _Terms:
+        return self.contract.prepare(setting)
+
+    def value(self, terms: _Terms, state: PyTree, now: Now) -> Array:
+        assert now.free is not None
+        bounds = (terms.level, None) if self.contract.sign > 0 else (None, terms.level)
+        return now.discount * terms.payout * now.free.between(*bounds).probability()

@@ -1,9 +1,13 @@
 """What calls and puts of every style share."""
 
+import dataclasses
+import functools
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 
+from aadmc.core.gaussian import Gaussian
 from aadmc.core.inputs import field
 from aadmc.core.protocol import Now
 from aadmc.core.rules import KIND, STRIKE, TIME
@@ -11,10 +15,12 @@ from aadmc.core.types import Array
 from aadmc.products.product import Product
 
 
-class Vanilla(NamedTuple):
+@functools.partial(jax.tree_util.register_dataclass, data_fields=["strike"], meta_fields=["sign"])
+@dataclasses.dataclass(frozen=True)
+class Vanilla:
     """A call or put payoff."""
 
-    sign: Array
+    sign: float
     strike: Array
 
     def on(self, underlying: Array) -> Array:
@@ -22,7 +28,24 @@ class Vanilla(NamedTuple):
 
     def on_or_against(self, level: Array, now: Now) -> Array:
         """The payoff on `level` or, if the strike floats, on the spot with `level` as the strike."""
-        return self._replace(strike=level).on(now.spot) if self.strike is None else self.on(level)
+        return Vanilla(self.sign, level).on(now.spot) if self.strike is None else self.on(level)
+
+
+class Strike(NamedTuple):
+    """A call or put payoff, with its strike also as a log-return."""
+
+    vanilla: Vanilla
+    level: Array
+
+    def mean(self, log_return: Gaussian, spot: Array, lower: Array = None, upper: Array = None) -> Array:
+        """The mean payoff on spot * exp(log_return), where that is between two log-returns."""
+        sign, strike = self.vanilla.sign, self.vanilla.strike
+        if sign > 0:
+            lower = self.level if lower is None else jnp.maximum(lower, self.level)
+        else:
+            upper = self.level if upper is None else jnp.minimum(upper, self.level)
+        window = log_return.between(lower, upper)
+        return sign * (spot * log_return.growth(window) - strike * window.probability())
 
 
 class Option(Product):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from aadmc.core.gaussian import Gaussian
 from aadmc.core.guarded import root
 from aadmc.core.inputs import Inputs, field
 from aadmc.core.protocol import Dates, Event, Factors, Now
@@ -28,6 +29,12 @@ class Setting(NamedTuple):
     jumps_at_maturity: Array | None
     #: Turns one of the product's own schedules into `Dates`.
     dates: Callable[[Any], Dates]
+    #: No schedule has more dates than this.
+    capacity: int
+    #: The model's `log_return`, for a control variate.
+    log_return: Callable[[Array], Gaussian]
+    #: Gives the contract and its setting before any bump, for what must stand still. That setting has no dates.
+    anchor: Callable[[], tuple[Any, "Setting"]]
 
     def for_each_asset(self, name: str, values: Array) -> Array:
         """`values`, checked to be one for all assets or one for each."""
@@ -58,6 +65,10 @@ class Product(Inputs, ABC):
 
     #: Whether the product sees an array with an entry for each asset, rather than one spot. None takes the model's.
     many_assets: ClassVar[bool | None] = False
+    #: Whether `now.free` is wanted.
+    uses_free_normal: ClassVar[bool] = False
+    #: Whether a path's value has no kink, so that second-order Greeks may take a tiny step.
+    is_smooth: ClassVar[bool] = False
 
     if TYPE_CHECKING:
 
@@ -96,6 +107,18 @@ class Product(Inputs, ABC):
         """Whether later steps can no longer change `value` or its derivatives; None if they always can."""
         return None
 
+    def conditioned(self) -> "Product | None":
+        """The same value with its jumps integrated over `now.free` rather than smoothed, if there is a way."""
+        return None
+
+    def conditioning_pays(self, order: int, is_lognormal: bool) -> bool:
+        """Whether `conditioned` reaches a given error sooner, for Greeks up to this order."""
+        return True
+
+    def controlled(self) -> "Product | None":
+        """The same value less a control variate that needs a lognormal model, if there is one."""
+        return None
+
     def grows_with_spot(self) -> bool:
         """Whether the payoff is unbounded, so that rare high spots can carry its value."""
         return False
@@ -103,7 +126,7 @@ class Product(Inputs, ABC):
     def time_to_first_look(self) -> float:
         """The wait for the first date that can put a sharp edge in the value, from plain numbers."""
         waits = [self.maturity]
-        for schedule, _ in self.events():
+        for schedule, *_ in self.events():
             if not isinstance(schedule, str):
                 waits += (
                     [self.maturity / schedule] if isinstance(schedule, int) else schedule[schedule > 0][:1].tolist()

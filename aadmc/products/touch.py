@@ -1,15 +1,12 @@
 """One-touch and no-touch options."""
 
-from collections.abc import Callable
 from typing import Any
 
 from aadmc.core.inputs import field
-from aadmc.core.protocol import Now
 from aadmc.core.rules import LEVEL, TIME, Choice, refuse
 from aadmc.core.types import Array
-from aadmc.products.monitoring import Watch
 from aadmc.products.product import Setting
-from aadmc.products.watched import MONITORING, SIDES, Watched
+from aadmc.products.watched import MONITORING, SIDES, Ending, Watched
 
 
 class Touch(Watched):
@@ -45,10 +42,10 @@ class Touch(Watched):
     def hit_settles(self) -> bool:
         return True
 
-    def own_terms(self, setting: Setting, watch: Watch) -> tuple[Array, Array | None]:
+    def own_terms(self, setting: Setting) -> tuple[Array, Array | None]:
         return self.payout, self.payout if self.paid == "hit" else None
 
-    def at_maturity(self, terms: Array, alive: Callable[..., Array], now: Now) -> Array:
+    def at_maturity(self, terms: Array, ending: Ending) -> Array:
         if self.paid == "hit":
             return 0.0
-        return terms * (1.0 - alive() if self.kind == "one-touch" else alive())
+        return terms * (1.0 - ending.alive() if self.kind == "one-touch" else ending.alive())

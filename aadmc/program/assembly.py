@@ -8,32 +8,34 @@ import numpy as np
 
 from aadmc.core.protocol import Factors, Noise
 from aadmc.core.types import Array, PyTree
-from aadmc.models.model import Model
-from aadmc.products.product import Product
 from aadmc.program.path_data import PathData, is_marked, slot_numbers, slot_of
 from aadmc.program.path_functions import PathFunction, PathFunctions
 from aadmc.program.path_program import PathProgram, Slot, Stage
-from aadmc.program.timeline import Outline
+from aadmc.random.draws import START_WORDS
+from aadmc.random.samplers import Sampler
+
+_WORDS = [jax.ShapeDtypeStruct((), np.uint32)] * START_WORDS
 
 
 def assemble(
-    product: Product, model: Model, data: PathData, outline: Outline, dtype: np.dtype, adjoint: bool
+    joined: PathFunctions, data: PathData, moves: list[bool], sampler: Sampler, dtype: np.dtype, adjoint: bool
 ) -> PathProgram:
-    """Trace the path functions. The inputs and the data hold shapes in place of numbers."""
+    """Trace the path functions. The inputs and the data hold shapes in place of numbers.
+
+    `moves` says for each slot whether it has a derivative.
+    """
     leaves, structure = jax.tree.flatten(data, is_leaf=is_marked)
-    slots = [slot_of(leaf, dtype) for leaf in leaves]
+    slots = [slot_of(leaf, dtype)._replace(moves=moving) for leaf, moving in zip(leaves, moves, strict=False)]
     if adjoint:
-        product.check_derivatives(data.terms, data.spot)
-    joined = PathFunctions(product, model)
+        joined.product.check_derivatives(data.terms, data.spot)
     tracer = _Tracer(structure, slots, dtype)
-    guards = slot_numbers(data).due
-    factors = Factors(*np.add(model.factors(), product.factors()).tolist())
-    phases = joined.phases(outline, guards)
+    factors = Factors(*np.add(joined.model.factors(), joined.product.factors()).tolist())
+    phases = joined.phases(slot_numbers(data))
 
     # In 32-bit mode a bare jnp.zeros or a NumPy constant cannot promote a float32 path to float64.
     with jax.enable_x64(dtype == np.float64), jax.default_matmul_precision("highest"):
         state, traced = tracer.settle(joined.start, phases, factors)
-        start = tracer.trace(joined.start, None, Factors(uniforms=1), like=state)[0]
+        start = tracer.trace(joined.start, _WORDS, Factors(), like=state)[0]
         finish = tracer.trace(joined.finish, state, Factors())[0]
         settled, verdict = tracer.trace(joined.settled, state, Factors())
         if adjoint:
@@ -41,10 +43,11 @@ def assemble(
     read = set().union(*(stage.slots_read(len(slots)) for stage in (start, *traced, finish, settled)))
     return PathProgram(
         dtype=dtype,
-        capacity=outline.capacity,
+        capacity=joined.outline.capacity,
         slots=tuple(slot if index in read else None for index, slot in enumerate(slots)),
         state=tuple(jax.tree.leaves(state)),
         factors=factors,
+        sampler=sampler,
         start=start,
         phases=tuple(traced),
         finish=finish,
@@ -82,7 +85,7 @@ class _Tracer(NamedTuple):
         self, start: PathFunction, phases: list[tuple[PathFunction, int | None]], factors: Factors
     ) -> tuple[PyTree, list[Stage]]:
         """The state's shapes and the traced phases. A state that starts as 0 may become floats or an array."""
-        state = self.trace(start, None, Factors(uniforms=1))[1]
+        state = self.trace(start, _WORDS, Factors())[1]
         while True:
             stages, widened = [], state
             for function, guard in phases:

@@ -1,11 +1,14 @@
 """Every number that a path may read, prepared in ordinary JAX and laid out in slots."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
+from aadmc.core.guarded import root
 from aadmc.core.protocol import OftenZero, PerStep
 from aadmc.core.rules import refuse
 from aadmc.core.types import Array, PyTree
@@ -14,6 +17,7 @@ from aadmc.models.model import Model
 from aadmc.products.product import Product, Setting
 from aadmc.program.path_program import Slot
 from aadmc.program.timeline import Timeline
+from aadmc.random.bridge import Bridge, Tables
 
 
 class PathData(NamedTuple):
@@ -31,20 +35,49 @@ class PathData(NamedTuple):
     #: For each event: whether it is due, and the position of its date in its schedule.
     due: list[PyTree]
     position: list[PyTree]
+    #: The bridge's tables, for Sobol points.
+    bridge: Tables | None
+    #: Whether the step before ended on none of the product's dates, and the least deviation to condition on.
+    resumes: PyTree
+    least_deviation: Array
 
 
-def prepare(product: Product, model: Model, timeline: Timeline, paths: Array) -> PathData:
-    """The data for padded inputs."""
-    grid, vol = timeline.grid, model.typical_vol(product.maturity)
+class Accuracy(NamedTuple):
+    """What a run's size decides."""
+
+    #: The plain paths that smoothing is sized for.
+    paths: Array
+    steps_per_year: Array
+    #: Sobol points in one scramble.
+    points: Array
+
+
+def prepare(
+    inputs: tuple[Product, Model],
+    anchor: tuple[Any, Model],
+    timeline: Timeline,
+    accuracy: Accuracy,
+    bridge: Bridge | None,
+) -> PathData:
+    """The data for padded inputs. `anchor` holds the contract and the model before any bump."""
+    (product, model), grid, own = inputs, timeline.grid, len(inputs[1].events())
     jumps = [due[timeline.steps - 1] for event, due in zip(model.events(), timeline.due, strict=False) if event.handler]
-    spot, vol = (as_seen(product, jnp.broadcast_to(each, jnp.shape(model.spot))) for each in (model.spot, vol))
-    setting = Setting(
-        spot, model.rate, vol, model.mixing(), paths, jnp.any(jnp.stack(jumps)) if jumps else None, grid.dates
-    )
+
+    def setting_of(product: Product, model: Model, anchor: Any) -> Setting:
+        market = (model.spot, model.typical_vol(product.maturity))
+        spot, vol = (as_seen(product, jnp.broadcast_to(each, jnp.shape(model.spot))) for each in market)
+        jumps_at_maturity = jnp.any(jnp.stack(jumps)) if jumps else None
+        run = (accuracy.paths, jumps_at_maturity, grid.dates, len(grid.times) - 1)
+        return Setting(spot, model.rate, vol, model.mixing(), *run, model.log_return, anchor)
+
+    setting = setting_of(product, model, lambda: (anchor[0], setting_of(*anchor, None)))
+    on_date = functools.reduce(jnp.logical_or, timeline.due[own:], jnp.zeros(len(grid.times) - 1, bool))
+    # As a Gaussian kernel, this has a bias well under the standard error.
+    least = 0.3 * setting.vol * root(product.maturity / jnp.maximum(on_date.sum(), 1)) * accuracy.paths**-0.25
     return PathData(
         coefficients=model.prepare(grid),
         terms=product.prepare(setting),
-        spot=spot,
+        spot=setting.spot,
         maturity=product.maturity,
         final_discount=discount(model.rate, product.payment_time),
         baseline=jnp.zeros(()),
@@ -52,6 +85,9 @@ def prepare(product: Product, model: Model, timeline: Timeline, paths: Array) ->
         discount=PerStep(discount(model.rate, grid.times[1:])),
         due=[PerStep(due) for due in timeline.due],
         position=[PerStep(jnp.maximum(jnp.cumsum(due, dtype=np.int32) - 1, 0)) for due in timeline.due],
+        bridge=bridge and bridge.prepare(timeline.shares, timeline.steps, accuracy.points),
+        resumes=PerStep(~jnp.roll(on_date, 1)),
+        least_deviation=lax.stop_gradient(least),
     )
 
 

@@ -14,14 +14,20 @@ from aadmc.core.rules import InputError, refuse
 from aadmc.core.types import Array, PyTree
 from aadmc.models.model import Model
 from aadmc.products.product import Product
+from aadmc.program.free_normal import Gathered, Latest, law_of
 from aadmc.program.path_data import PathData, as_seen
 from aadmc.program.timeline import Outline
+from aadmc.random.bridge import Bridge, Remainders
+from aadmc.random.draws import golden_uniform
+from aadmc.random.sobol import Point
 
 
 class _State(NamedTuple):
     model: PyTree
     product: PyTree
     log_likelihood: Array
+    bridge: Remainders | None
+    free: Latest | Gathered | None
 
 
 PathFunction = Callable[[PathData, Any, Noise, Array], PyTree]
@@ -32,19 +38,31 @@ class PathFunctions(NamedTuple):
 
     product: Product
     model: Model
+    outline: Outline
+    bridge: Bridge | None
 
-    def start(self, data: PathData, state: None, noise: Noise, step: Array) -> _State:
-        product = self.product.init(data.terms, noise.uniforms[0])
-        return _State(self.model.init(data.coefficients), product, 0.0 if self.model.has_likelihood else None)
+    def start(self, data: PathData, words: list[Array], noise: Noise, step: Array) -> _State:
+        if self.bridge and data.bridge:
+            remainders, uniform = self.bridge.start(data.bridge, Point(*words))
+        else:
+            remainders, uniform = None, golden_uniform(words[0], words[1], data.maturity.dtype)
+        free = None
+        if self.product.uses_free_normal:
+            free = (Gathered if self.outline.subdivided or self.model.events() else Latest)(0.0, 0.0)
+        states = self.model.init(data.coefficients), self.product.init(data.terms, uniform)
+        return _State(*states, 0.0 if self.model.has_likelihood else None, remainders, free)
 
-    def phases(self, outline: Outline, guards: list[int]) -> list[tuple[PathFunction, int | None]]:
-        """The move, then the model's jumps, then the product's dates, with the unguarded ones joined."""
+    def phases(self, slots: PathData) -> list[tuple[PathFunction, int | None]]:
+        """The bridge, the move, the model's jumps, then the product's dates, with the unguarded ones joined."""
         jumps = len(self.model.events())
         groups: list[tuple[list[PathFunction], int | None]] = [([self._move], None)]
-        for number, event in enumerate((*self.model.events(), *self.product.events())):
+        if slots.bridge and slots.bridge.part:
+            groups.insert(0, ([self._enter_part], slots.bridge.starts))
+        events = enumerate((*self.model.events(), *self.product.events()))
+        for number, event in sorted(events, key=lambda pair: (pair[0] >= jumps, not pair[1].first)):
             if isinstance(event.schedule, str) or event.handler is None:
                 continue
-            guard = None if outline.every_step[number] else guards[number]
+            guard = None if self.outline.every_step[number] else slots.due[number]
             function = functools.partial(self._jump if number < jumps else self._observe, event.handler, number, guard)
             if guard is None and groups[-1][1] is None:
                 groups[-1][0].append(function)
@@ -86,9 +104,18 @@ class PathFunctions(NamedTuple):
         if log_return.size != data.spot.size:
             fix = "it must be that of spot. Is a coefficient that varies by step missing its PerStep?"
             raise refuse(f"The shape from {type(self.model).__name__}.observe", log_return.shape, fix)
-        return Now(as_seen(self.product, log_return), data.spot, data.time, data.discount)
+        seen = as_seen(self.product, log_return)
+        free = state.free and law_of(state.free, seen, data.least_deviation)
+        return Now(seen, data.spot, data.time, data.discount, free=free)
+
+    def _enter_part(self, data: PathData, state: _State, noise: Noise, step: Array) -> _State:
+        assert self.bridge and data.bridge and state.bridge
+        return state._replace(bridge=self.bridge.enter_part(data.bridge, state.bridge))
 
     def _move(self, data: PathData, state: _State, noise: Noise, step: Array) -> _State:
+        if self.bridge and data.bridge and state.bridge:
+            remainders, noise = self.bridge.draw(data.bridge, state.bridge, noise)
+            state = state._replace(bridge=remainders)
         normals, uniforms = self.model.factors()
         previous = self._now(data, state).log_return
         move = self.model.step(data.coefficients, state.model, Noise(noise[0][:normals], noise[1][:uniforms]))
@@ -97,6 +124,9 @@ class PathFunctions(NamedTuple):
             counted = move.log_likelihood if settled is None else jnp.where(settled, 0.0, move.log_likelihood)
             state = state._replace(log_likelihood=state.log_likelihood + counted)
         state, variance = state._replace(model=move.state), as_seen(self.product, jnp.asarray(move.variance))
+        if state.free and move.free:
+            normal, deviation = move.free
+            state = state._replace(free=state.free.after(normal, as_seen(self.product, deviation), data.resumes))
         own = Noise(noise.normals[normals:], noise.uniforms[uniforms:])
         now = self._now(data, state)._replace(index=step, previous=previous, variance=variance, noise=own)
         for event in self.product.events():

@@ -10,6 +10,7 @@ import numpy as np
 from aadmc.core.jaxprs import live_equations, replay
 from aadmc.core.protocol import Factors, Noise
 from aadmc.core.types import Array
+from aadmc.random.samplers import Sampler
 
 
 class Slot(NamedTuple):
@@ -20,6 +21,8 @@ class Slot(NamedTuple):
     per_step: bool = False
     #: Whether it is worth simplifying the program for this number being 0.
     often_zero: bool = False
+    #: Whether it has a derivative in any input.
+    moves: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,8 @@ class PathProgram:
     slots: tuple[Slot | None, ...]
     state: tuple[jax.ShapeDtypeStruct, ...]
     factors: Factors
-    #: Runs with no state, at step 0, on one uniform that is the path's own.
+    sampler: Sampler
+    #: Runs at step 0, with no noise, and with the words of `Source.start` in place of a state.
     start: Stage
     phases: tuple[Stage, ...]
     #: Runs at the last step, with no noise, and returns numbers to sum. The first is differentiated.
@@ -66,7 +70,7 @@ class PathProgram:
 
     def differentiable(self) -> list[int]:
         """The slots that have an adjoint."""
-        return [index for index, slot in enumerate(self.slots) if slot and slot.dtype.kind == "f"]
+        return [index for index, slot in enumerate(self.slots) if slot and slot.moves]
 
     def full_shape(self, index: int) -> tuple[int, ...]:
         slot = self.slots[index]

@@ -5,29 +5,35 @@ import numpy as np
 
 from aadmc.core.types import Array
 from aadmc.program.path_program import Work
+from aadmc.random.samplers import Sampler
 
 MAX_PATHS = 2**50
 PILOT_PATHS = 256
+SCRAMBLES = 64
 
 
-def section_count(paths: int, inputs: int) -> int:
+def section_count(paths: int, inputs: int, sampler: Sampler) -> int:
     """256 sections know a standard error to 4%, and 64 to 9%.
 
-    Small runs take 64 to keep vector lanes full, as do large gradients, which are pulled back for each.
+    Small runs take 64 to keep vector lanes full, as do large gradients, which are pulled back for each, and
+    Sobol points, which gain from long sequences.
     """
-    return 256 if paths >= 2**15 and inputs <= 1000 else 64
+    return 256 if paths >= 2**15 and inputs <= 1000 and not sampler.bits else SCRAMBLES
 
 
 def section_sizes(paths: Array, sections: int) -> Array:
     return paths // sections + (np.arange(sections) < paths % sections)
 
 
-def slice_of_sections(key: Array, steps: Array, paths: Array, sections: int, done: Array, length: Array) -> Work:
-    """The next `length` paths of every section, after its first `done`."""
+def slice_of_sections(paths: Array, sections: int, sampler: Sampler, done: Array, length: Array) -> tuple[Array, Array]:
+    """The first and the count of the next `length` paths of every section, after its first `done`."""
     number = jnp.arange(sections)
-    first = number * (paths // sections) + jnp.minimum(number, paths % sections) + done
+    if sampler.links_paths:
+        first = number * MAX_PATHS
+    else:
+        first = number * (paths // sections) + jnp.minimum(number, paths % sections)
     count = jnp.clip(section_sizes(paths, sections) - done, 0, length)
-    return Work(key, steps, first.astype(np.uint64), count.astype(np.int32))
+    return (first + done).astype(np.uint64), count.astype(np.int32)
 
 
 def pilot(work: Work) -> Work:

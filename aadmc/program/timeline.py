@@ -9,7 +9,7 @@ import numpy as np
 from aadmc.core.guarded import ratio
 from aadmc.core.padding import Padded, capacity_for
 from aadmc.core.protocol import Dates, Grid
-from aadmc.core.rules import MAX_DATES, refuse
+from aadmc.core.rules import MAX_DATES, date_count, refuse
 from aadmc.core.types import Array, is_traced
 from aadmc.models.model import Model
 from aadmc.products.product import Product
@@ -37,10 +37,20 @@ class Timeline(NamedTuple):
     steps: Array
     #: For each event: whether it is due after each step.
     due: list[Array]
+    #: `grid.times` as shares of the maturity, which no bump moves.
+    shares: Array
 
 
 def _schedules(product: Product, model: Model) -> list[Any]:
     return [event.schedule for event in (*model.events(), *product.events())]
+
+
+def _is_continuous(product: Product, model: Model) -> bool:
+    return any(isinstance(schedule, str) for schedule in _schedules(product, model))
+
+
+def steps_are_exact(product: Product, model: Model) -> bool:
+    return model.has_exact_steps(_is_continuous(product, model))
 
 
 def step_density(product: Product, model: Model, paths: Array, requested: Array | None) -> Array | None:
@@ -49,8 +59,7 @@ def step_density(product: Product, model: Model, paths: Array, requested: Array 
     if requested and not is_traced(product.maturity) and requested * product.maturity > MAX_DATES:
         raise refuse("MonteCarlo steps_per_year", requested, f"it must give at most {MAX_DATES:,} steps in all")
     if requested is None:
-        continuous = any(isinstance(schedule, str) for schedule in _schedules(product, model))
-        density = model.steps_per_year(product.maturity, paths, continuous)
+        density = model.steps_per_year(product.maturity, paths, _is_continuous(product, model))
     largest = product.largest_step_variance()
     if largest is None:
         return density
@@ -63,7 +72,7 @@ def outline(product: Product, model: Model, paths: int, density: Array | None) -
     """The outline for inputs as the user gave them, and about how many steps they take."""
     schedules = _schedules(product, model)
     dated = [schedule for schedule in schedules if not isinstance(schedule, str)]
-    counts = [schedule if isinstance(schedule, int) else len(schedule) for schedule in dated]
+    counts = list(map(date_count, dated))
     finest = max(counts, default=1)
     even = all(isinstance(schedule, int) and finest % schedule == 0 for schedule in dated)
     steps = finest if even else sum(counts) + 1
@@ -119,14 +128,16 @@ def _even(capacity: int, inputs: Any, anchor: Any, density: Array | None) -> Tim
     numbers = jnp.arange(capacity + 1, dtype=np.int32)
     dt = maturity / steps
     due = [numbers[1:] % (steps // dates(schedule).count) == 0 for schedule in schedules]
-    return Timeline(Grid(jnp.minimum(numbers, steps) * dt, dt[None], dates), steps, due)
+    return Timeline(
+        Grid(jnp.minimum(numbers, steps) * dt, dt[None], dates), steps, due, jnp.minimum(numbers / steps, 1)
+    )
 
 
 def _candidates(capacity: int, inputs: Any, anchor: Any) -> list[Padded]:
     """Every schedule's times, and last the maturity."""
     product, model = inputs
     maturity, lists = product.maturity, []
-    for (schedule, handler), anchored in zip((*model.events(), *product.events()), _schedules(*anchor), strict=True):
+    for (schedule, handler, _), anchored in zip((*model.events(), *product.events()), _schedules(*anchor), strict=True):
         if isinstance(schedule, str):
             continue
         times = schedule if isinstance(schedule, Padded) else Padded(schedule, len(schedule))
@@ -172,7 +183,9 @@ def _uneven(capacity: int, inputs: Any, anchor: Any, density: Array | None) -> T
         steps, last_step, step_ends, dt = intervals, slots, ends, jnp.diff(ends)
     else:
         splits = _steps_across(jnp.diff(anchored_ends), density, capacity - intervals, horizon)
-        steps, last_step, step_ends, dt = _subdivide(ends, jnp.where(slots < intervals, splits, 0))
+        splits = jnp.where(slots < intervals, splits, 0)
+        steps, last_step, step_ends, dt = _subdivide(ends, splits)
+        anchored_ends = _subdivide(anchored_ends, splits)[2]
 
     dated = [each for each in _schedules(*inputs) if not isinstance(each, str)]
     intervals_of = dict(zip(map(id, dated), jnp.split(interval, np.cumsum(sizes)[:-1]), strict=False))
@@ -192,7 +205,8 @@ def _uneven(capacity: int, inputs: Any, anchor: Any, density: Array | None) -> T
         at = last_step.at[intervals_of[id(schedule)]].get(mode="fill", fill_value=capacity)
         return jnp.zeros(capacity, bool).at[at].set(True)
 
-    return Timeline(Grid(step_ends, dt, dates), steps, [due(each) for each in _schedules(*inputs)])
+    shares = ratio(anchored_ends, horizon, jnp.minimum(jnp.arange(capacity + 1) / steps, 1))
+    return Timeline(Grid(step_ends, dt, dates), steps, [due(each) for each in _schedules(*inputs)], shares)
 
 
 def _subdivide(ends: Array, splits: Array) -> tuple[Array, Array, Array, Array]:

@@ -32,14 +32,15 @@ class FusedBackend:
         self.plans = plans_for(scalar.as_one_step() if program.capacity == 1 else scalar, often_zero(program), target)
 
         sizes = {index: math.prod(program.full_shape(index)) for index, slot in enumerate(program.slots) if slot}
-        self._reals = lay_out({index: sizes[index] for index in program.differentiable()})[0]
+        reals = [index for index, slot in enumerate(program.slots) if slot and slot.dtype.kind == "f"]
+        self._reals = lay_out({index: sizes[index] for index in reals})[0]
         self._integers = lay_out({i: n for i, n in sizes.items() if i not in self._reals}, HEADER + 3 * sections)[0]
         summed = sorted({deposit.entry.slot for plan in self.plans for deposit in plan.deposits()} - {OUTPUTS})
         sums, end = lay_out({OUTPUTS: program.outputs} | {index: sizes[index] for index in summed})
         whole_vectors = -(-end // target.lanes) * target.lanes
         self.layout = Layout(self._reals | self._integers, sums, whole_vectors, program.capacity)
 
-        self.scratch = write_kernel(self.plans, target, self.layout, target.source(program.dtype))
+        self.scratch = write_kernel(self.plans, target, self.layout, target.source(program.dtype, program.sampler))
         self.compiled = target.compile(max(plan.reverse.carried_values() if plan.reverse else 0 for plan in self.plans))
         affordable = _MEMORY_BUDGET // (self.scratch + 8 * whole_vectors)
         # Small jobs even out the load, but a pool wants many paths, and each job has sums of its own.

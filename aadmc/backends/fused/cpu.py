@@ -15,6 +15,7 @@ from aadmc.backends.fused.shuffles import Vector, columns_of, indices, joined, r
 from aadmc.backends.fused.target import Target
 from aadmc.core.types import Array
 from aadmc.random.draws import Source
+from aadmc.random.samplers import Sampler
 
 # XLA's threads flush denormals to zero and Python's do not. The kernel always does, so that the bits
 # do not depend on which thread takes a job.
@@ -73,8 +74,8 @@ class CpuTarget(Target):
             rows.append(Vector(code, row, width, scalar))
         return joined(columns_of(rows)).picking(range(self.lanes * width))
 
-    def source(self, dtype: np.dtype) -> Source:
-        return Source(dtype, wide_words=True, hardware_angles=False)
+    def source(self, dtype: np.dtype, sampler: Sampler) -> Source:
+        return Source(dtype, wide_words=True, hardware_angles=False, sampler=sampler)
 
     def lane(self) -> Node:
         return self.code.known(indices(range(self.lanes)), I32, varying=True)

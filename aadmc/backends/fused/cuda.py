@@ -15,6 +15,7 @@ from aadmc.backends.fused.instructions import scalar_type
 from aadmc.backends.fused.target import Target, llvm_target, optimised
 from aadmc.core.types import Array
 from aadmc.random.draws import Source
+from aadmc.random.samplers import Sampler
 
 # XLA's own name for its PTX custom call, and the one name here that JAX does not document.
 _LAUNCH_TARGET = "__gpu$xla.gpu.ptx"
@@ -71,8 +72,8 @@ class CudaTarget(Target):
                 return _hardware(node.op, *node.args)
         return super().special(node)
 
-    def source(self, dtype: np.dtype) -> Source:
-        return Source(dtype, wide_words=False, hardware_angles=dtype == F32)
+    def source(self, dtype: np.dtype, sampler: Sampler) -> Source:
+        return Source(dtype, wide_words=False, hardware_angles=dtype == F32, sampler=sampler)
 
     def lane(self) -> Node:
         return self._lane

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from aadmc.backends.fused.graph import F32, I32, I64, Node, apply, constant, maximum, minimum, select
+from aadmc.core.normal import erfinv_ratio
 from aadmc.core.polynomials import fit, horner
 from aadmc.core.types import Array
 
@@ -22,12 +23,6 @@ _FITS: dict[str, tuple[Callable[[Array], Array], float, float]] = {
     "atanh(s)/s": (lambda y: np.arctanh(np.sqrt(y)) / np.sqrt(y), 0, 0.0295),
     "erf(x)/x": (lambda y: special.erf(np.sqrt(y)) / np.sqrt(y), 0, 0.25),
     "erfcx": (lambda t: special.erfcx(3 / t - 3) / t, 0.09, 1),
-    "erfinv centre": (lambda w: special.erfinv(np.sqrt(-np.expm1(-w))) / np.sqrt(-np.expm1(-w)), 0, 6.25),
-    "erfinv tail": (
-        lambda r: special.erfcinv(np.exp(-r * r) / (1 + np.sqrt(-np.expm1(-r * r)))) / np.sqrt(-np.expm1(-r * r)),
-        2.5,
-        6.1,
-    ),
 }
 
 
@@ -117,9 +112,9 @@ def integer_power(x: Node, exponent: int) -> Node:
 
 
 def erfc(x: Node) -> Node:
-    size = minimum(abs(x), 30.0)
-    t = 3.0 / (size + 3.0)
-    tail = apply("exp", -(size * size)) * t * _polynomial("erfcx", t)
+    t = 3.0 / (abs(x) + 3.0)
+    # The derivative has this same exponential, which is then computed once.
+    tail = apply("exp", -(x * x)) * t * _polynomial("erfcx", t)
     return select(x < 0.0, 2.0 - tail, tail)
 
 
@@ -130,5 +125,5 @@ def erf(x: Node) -> Node:
 
 def erf_inv(x: Node) -> Node:
     w = -apply("log", (1.0 - x) * (x + 1.0))
-    scale = select(w < 6.25, _polynomial("erfinv centre", w), _polynomial("erfinv tail", apply("sqrt", w)))
+    scale = erfinv_ratio(w, select, functools.partial(apply, "sqrt"))
     return x * select(apply("eq", abs(x), 1.0), math.inf, scale)

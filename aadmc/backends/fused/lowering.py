@@ -99,6 +99,7 @@ _COMBINERS: dict[str, Callable[[Node, Node], Node]] = {
     "max": maximum,
     "and": operator.and_,
     "or": operator.or_,
+    "xor": functools.partial(apply, "xor"),
 }
 
 

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from aadmc.backends.fused.graph import I32, Node, constant, cost, in_order, make, rewrite, symbol
+from aadmc.backends.fused.graph import I32, U32, Node, constant, cost, in_order, make, rewrite, symbol
 from aadmc.backends.fused.lowering import lower
 from aadmc.backends.fused.tables import Entry, Table, nodes_of
 from aadmc.core.protocol import Factors, Noise
 from aadmc.core.types import Array
 from aadmc.program.path_program import PathProgram, Stage
+from aadmc.random.draws import START_WORDS
 
 #: The slot number under which the program's outputs are summed.
 OUTPUTS = -1
@@ -135,10 +136,10 @@ def scalarise(program: PathProgram, adjoint: bool) -> ScalarProgram:
     state = [_symbols(leaf.shape, leaf.dtype) for leaf in program.state]
     floats = [at for at, leaf in enumerate(program.state) if leaf.dtype.kind == "f" and adjoint]
     tangents = [_symbols(program.state[at].shape, program.state[at].dtype) for at in floats]
-    noise, start_noise, no_noise = (
-        Noise(*(_symbols((count,), program.dtype) for count in factors))
-        for factors in (program.factors, Factors(uniforms=1), Factors())
+    noise, no_noise = (
+        Noise(*(_symbols((count,), program.dtype) for count in factors)) for factors in (program.factors, Factors())
     )
+    start_words = [_symbols((), U32) for _ in range(START_WORDS)]
     moving = program.differentiable() if adjoint else []
 
     def table(op: str, index: int) -> Table | None:
@@ -165,11 +166,11 @@ def scalarise(program: PathProgram, adjoint: bool) -> ScalarProgram:
             return jax.jvp(of_floats, primals, tangents, has_aux=True)[:0:-1]
 
         shapes = [slot and jax.ShapeDtypeStruct(slot.shape, slot.dtype) for slot in program.slots]
-        state_shapes = list(program.state) if has_state else []
+        state_shapes = list(program.state) if has_state else [jax.ShapeDtypeStruct((), U32)] * START_WORDS
         noise_shapes = Noise(*(jax.ShapeDtypeStruct(kind.shape, program.dtype) for kind in noise))
         tangent_shapes = [shapes[index] for index in moving], [program.state[at] for at in varied]
         jaxpr = jax.make_jaxpr(with_tangents)(shapes, state_shapes, noise_shapes, np.int32(0), *tangent_shapes)
-        arguments = [*filter(None, data), *state[: len(state_shapes)], *noise, np.asarray(step)]
+        arguments = [*filter(None, data), *(state if has_state else start_words), *noise, np.asarray(step)]
         results = lower(jaxpr, [*arguments, *data_tangents, *tangents[: len(varied)]])
         values = len(results) - len(linear)
         return _flat(results[:values]), _flat(results[values:])
@@ -187,9 +188,9 @@ def scalarise(program: PathProgram, adjoint: bool) -> ScalarProgram:
         tangent_of=dict(zip(float_names, _flat(tangents), strict=True)),
         normals=list(noise.normals),
         uniforms=list(noise.uniforms),
-        start_noise=_flat(start_noise),
+        start_noise=_flat(start_words),
         step=step,
-        start=update(program.start, False, start_noise),
+        start=update(program.start, False, no_noise),
         phases=[update(phase, True, noise) for phase in program.phases],
         deposits=[Deposit(Entry(OUTPUTS), constant(at, I32), value) for at, value in enumerate(outputs)],
         objective=objective[0] if adjoint else constant(0, program.dtype),

@@ -15,6 +15,7 @@ from aadmc.backends.fused.graph import Node, Unsupported
 from aadmc.backends.fused.instructions import POINTER
 from aadmc.core.types import Array
 from aadmc.random.draws import Source
+from aadmc.random.samplers import Sampler
 
 _SOFTWARE = {"exp": elementary.exp, "log": elementary.log, "log_of_positive": elementary.log_of_positive}
 
@@ -49,7 +50,7 @@ class Target(ABC):
         return _SOFTWARE[node.op](*node.args) if node.op in _SOFTWARE else None
 
     @abstractmethod
-    def source(self, dtype: np.dtype) -> Source:
+    def source(self, dtype: np.dtype, sampler: Sampler) -> Source:
         """The draws, arranged as this processor makes them fastest."""
 
     @abstractmethod

@@ -37,7 +37,7 @@ class XlaBackend:
         per_step = frozenset(index for index, slot in enumerate(program.slots) if slot and slot.per_step)
         small = {index for index in self.directions if math.prod(program.full_shape(index)) <= _LARGEST_COPIED}
         copied = frozenset(small - per_step if self.sweeps else ())
-        source = Source(program.dtype, wide_words=self.on_cpu, hardware_angles=False)
+        source = Source(program.dtype, wide_words=self.on_cpu, hardware_angles=False, sampler=program.sampler)
         unrolled = None if self.on_cpu else _steps_to_unroll(program)
         steps = min(unrolled or _BLOCK_STEPS, program.capacity)
         self.style = Style(source, steps, bool(unrolled), self.on_cpu, per_step, copied)

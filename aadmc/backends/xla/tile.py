@@ -74,8 +74,11 @@ class Tile:
         def step(state: list[Array], entry: tuple[Any, ...]) -> tuple[list[Array], None]:
             row, number, runs, draws = entry
             for phase, due in zip(self.program.phases, runs, strict=True):
-                moved = self._each_path(phase, data | row, state, draws, number)
-                state = [lax.select(due, new, old) for new, old in zip(moved, state, strict=True)]
+                move = functools.partial(self._each_path, phase, data | row, noise=draws, number=number)
+                if phase.guard is not None and self.style.on_cpu:
+                    state = lax.cond(due, move, lambda state: state, state)
+                else:
+                    state = [lax.select(due, new, old) for new, old in zip(move(state), state, strict=True)]
             return state, None
 
         if not self.style.unrolls:
@@ -86,16 +89,16 @@ class Tile:
         return state
 
     def start(self, data: Data) -> list[Array]:
-        uniform = self.style.source.start(self.keys, self.path)[None]
-        noise = Noise(uniform[:0], uniform)
-        return self._each_path(self.program.start, self._row(data, np.int32(0)), [], noise, np.int32(0))
+        words = [jnp.broadcast_to(word, self.path.shape) for word in self.style.source.start(self.keys, self.path)]
+        return self._once(self.program.start, data, words, np.int32(0))
 
     def finish(self, data: Data, state: list[Array]) -> list[Array]:
-        nothing, last = jnp.zeros((0, len(self.path)), self.program.dtype), self.steps - 1
-        return self._each_path(self.program.finish, self._row(data, last), state, Noise(nothing, nothing), last)
+        return self._once(self.program.finish, data, state, self.steps - 1)
 
-    def _row(self, data: Data, number: Array) -> Data:
-        return data | {index: data[index][number] for index in self.style.per_step}
+    def _once(self, stage: Stage, data: Data, state: list[Array], number: Array) -> list[Array]:
+        nothing = jnp.zeros((0, len(self.path)), self.program.dtype)
+        row = data | {index: data[index][number] for index in self.style.per_step}
+        return self._each_path(stage, row, state, Noise(nothing, nothing), number)
 
     def _each_path(self, stage: Stage, data: Data, state: list[Array], noise: Noise, number: Array) -> list[Array]:
         indices = range(len(self.program.slots))

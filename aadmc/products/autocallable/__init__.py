@@ -1,0 +1,1 @@
+"""The worst-of autocallable note, and its two estimators."""

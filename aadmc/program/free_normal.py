@@ -1,0 +1,44 @@
+"""Gathers a model's free normals between a product's dates into one, for the product to condition on."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from aadmc.core.gaussian import Gaussian
+from aadmc.core.guarded import ratio, root
+from aadmc.core.types import Array
+
+
+class Latest(NamedTuple):
+    """The last step's own, which is all there is where every step ends on a date."""
+
+    normal: Array
+    deviation: Array
+
+    def after(self, normal: Array, deviation: Array, resumes: Array) -> "Latest":
+        return Latest(normal, deviation)
+
+    def joined(self) -> tuple[Array, Array]:
+        return self
+
+
+class Gathered(NamedTuple):
+    """The shocks since the last date, summed over the assets too, and each asset's variance."""
+
+    shock: Array
+    variance: Array
+
+    def after(self, normal: Array, deviation: Array, resumes: Array) -> "Gathered":
+        shock, variance = (jnp.where(resumes, each, 0.0) for each in self)
+        return Gathered(shock + deviation.sum() * normal, variance + deviation**2)
+
+    def joined(self) -> tuple[Array, Array]:
+        deviation = root(self.variance)
+        return ratio(self.shock, deviation.sum()), deviation
+
+
+def law_of(free: Latest | Gathered, log_return: Array, least: Array) -> Gaussian:
+    """The log-return given all else. A step that has any deviation has at least `least`, or a jump would be back."""
+    normal, deviation = free.joined()
+    widened = jnp.where((deviation > 1e-9) & (deviation < least), least, deviation)
+    return Gaussian(log_return - deviation * normal, widened, normal, deviation * normal)
