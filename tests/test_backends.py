@@ -24,8 +24,8 @@ def simulation(product, model, dtype="float32"):
     with jax.enable_x64(True):
         mc = am.MonteCarlo(PATHS, dtype=dtype, backend="xla", device="cpu")
         valuation = mc._valuation(*flatten_inputs(product, model), None)
-        built, values = valuation._waves(adjoint=True).simulation, valuation.packing.pack(valuation.values)
-        return built, *built.slot_data(values, values, np.float64(PATHS), np.float64(0))
+        built, values = valuation.simulation(adjoint=True), valuation.packing.pack(valuation.values)
+        return built, *built.slot_data(values, values, valuation.accuracy)
 
 
 def run(backend, data, steps, first, count):

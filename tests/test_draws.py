@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from aadmc.random.draws import Source
+from aadmc.random.draws import Source, uniform
 from aadmc.random.philox import philox, round_keys
+from aadmc.random.samplers import Sampler
 
 # Known answers for Philox4x32-10, from the Random123 library: counter, key, result.
 KNOWN_ANSWERS = [
@@ -26,7 +27,7 @@ def wide_integers():
 
 
 def draws(kind, dtype, paths, group=0, seed=0, wide=True):
-    source = Source(np.dtype(dtype), wide_words=wide, hardware_angles=not wide)
+    source = Source(np.dtype(dtype), wide_words=wide, hardware_angles=not wide, sampler=Sampler())
     keys = source.keys(jnp.uint64(seed))
     return np.array(jax.jit(getattr(source, kind))(keys, jnp.asarray(paths, np.uint64), np.int32(group)))
 
@@ -60,7 +61,7 @@ def test_every_precision_and_arrangement_makes_the_same_draws():
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_the_extreme_words_give_finite_draws_far_in_the_tail(dtype):
-    source, words = Source(np.dtype(dtype), True, False), jnp.array([0, 2**32 - 1], np.uint32)
+    source, words = Source(np.dtype(dtype), True, False, Sampler()), jnp.array([0, 2**32 - 1], np.uint32)
     radius = np.hypot(*source._normal_pair(words, words))
     assert radius == pytest.approx([np.sqrt(66 * np.log(2)), 0], abs=1e-4)
-    assert source._uniform(words).min() > 0 and source._uniform(words).max() < 1
+    assert uniform(words, source.dtype).min() > 0 and uniform(words, source.dtype).max() < 1

@@ -121,8 +121,8 @@ class _ClosedForm(Valuation):
     def section_sizes(self, adjoint: bool) -> Array:
         return _ONE_SECTION
 
-    def difference_step(self) -> float:
-        return 1e-4
+    def difference_steps(self) -> tuple[float, float]:
+        return 1e-4, 1e-4
 
     def run(self, adjoint: bool) -> Run:
         return Run("closed form", "xla", default_device().device_kind, "float64")

@@ -92,7 +92,8 @@ class Engine(ABC):
 
         by_name = second.greeks()
         theta, error = np.asarray(summarise_sums(gradient @ time_passing(listed, model)[:, None], second.sizes))
-        by_name["theta"] = np.stack([theta, dated.rounding.added_to(error, abs(theta))])
+        scale = abs(theta) + abs(first[0, 0]) / max(product.time_to_first_look(), 0.01)
+        by_name["theta"] = np.stack([theta, dated.rounding.added_to(error, scale)])
         start, headline = 1 + packing.given.size, given_figures(packing)[1]
         by_name |= {name: rows.reshape(2, -1) for name, rows in headline.unpack(first[:, start:]).items()}
         return np.concatenate([first[:, :start], *jax.tree.leaves(by_name)], axis=1), dated.run(adjoint=True)

@@ -24,6 +24,7 @@ SAMPLER = Choice(("auto", "sobol", "pseudo", "antithetic"))
 _SAMPLERS = {"pseudo": Sampler(), "antithetic": Sampler(antithetic=True), "sobol": Sampler(bits=16)}
 # Where steps have a bias, short sequences bound the gain, and so the steps that it takes to stay under the error.
 _SHORT_SOBOL = Sampler(bits=6)
+_CONDITIONING_GAIN = 8
 
 
 def choose_estimator(engine: "MonteCarlo", product: Product, model: Model, is_exact: bool) -> Estimator:
@@ -46,10 +47,11 @@ def conditions(engine: "MonteCarlo", product: Product, model: Model, order: int)
     return wanted and model.has_free_normal() and product.conditioned() is not None
 
 
-def gain_for_steps(estimator: Estimator) -> float:
+def gain_for_steps(estimator: Estimator, model: Model) -> float:
     """How many plain paths each path may be worth, under a model whose steps have a bias."""
     sampler = estimator.sampler
-    return (2.0**sampler.bits if sampler.bits else 4.0 if sampler.antithetic else 1.0) * (1 + 7 * estimator.conditioned)
+    gain = model.sobol_gain if sampler.bits else model.sobol_gain / 4 if sampler.antithetic else 1.0
+    return gain * (_CONDITIONING_GAIN if estimator.conditioned else 1)
 
 
 def gain_for_smoothing(estimator: Estimator, product: Product, model: Model, paths: int) -> float:

@@ -54,13 +54,18 @@ def headline_slopes(padded: Form, values: Array) -> dict[str, Array]:
 
 def summarise(padded: Form, values: Array, sums: Array, sizes: Array, rounding: Rounding = EXACT) -> Array:
     """Rows of figures and of their errors, from each section's sums of price and padded gradient."""
-    columns = jnp.concatenate([sums, *jax.tree.leaves(headline_of(padded, values, sums))], axis=1)
-    means, errors = summary = mean_and_error(columns, sizes)
+    means, errors = summary = mean_and_error(_with_headline(padded, values, sums), sizes)
     if not rounding.share:
         return summary
-    # All paths share the rounding of the inputs, so the price is off by that too.
-    sizes = jnp.abs(means).at[0].add(jnp.nansum(jnp.abs(values * means[1 : 1 + len(values)])) / 8)
-    return jnp.stack([means, rounding.added_to(errors, sizes)])
+    # All paths share the rounding of the inputs, which moves the price. A Greek may be a small difference of terms.
+    price = jnp.abs(means[0]) + jnp.nansum(jnp.abs(values * means[1 : 1 + len(values)])) / 8
+    terms = jnp.append(price, price / jnp.maximum(jnp.abs(values), 1.0))[None]
+    scales = jnp.abs(means) + (means != 0) * jnp.abs(_with_headline(padded, values, terms)[0])
+    return jnp.stack([means, rounding.added_to(errors, scales / 2)])
+
+
+def _with_headline(padded: Form, values: Array, sums: Array) -> Array:
+    return jnp.concatenate([sums, *jax.tree.leaves(headline_of(padded, values, sums))], axis=1)
 
 
 summarise_sums = jax.jit(mean_and_error)

@@ -30,6 +30,9 @@ from aadmc.program.timeline import outline, step_density, steps_are_exact
 if TYPE_CHECKING:
     from aadmc.engines.monte_carlo import MonteCarlo
 
+# A step that fewer paths could cross would leave a kink out of the error bar.
+_FEWEST_IN_A_STEP = 100
+
 
 class Paths(Valuation):
     """Runs the paths in waves, so that a long run shows progress and stops on Ctrl-C."""
@@ -44,8 +47,9 @@ class Paths(Valuation):
         self.estimator = choose_estimator(engine, contract, model, steps_are_exact(contract, model))
         self._is_smooth = self.estimator.variant_of(contract).is_smooth and model.is_lognormal()
         self.rounding = rounding_of(self.estimator, engine.dtype)
-        density = step_density(contract, model, engine.paths * gain_for_steps(self.estimator), engine.steps_per_year)
-        self.outline, self.steps = outline(contract, model, int(engine.paths * gain_for_steps(self.estimator)), density)
+        worth = int(engine.paths * gain_for_steps(self.estimator, model))
+        density = step_density(contract, model, worth, engine.steps_per_year)
+        self.outline, self.steps = outline(contract, model, worth, density)
         self.accuracy = Accuracy(
             engine.paths * gain_for_smoothing(self.estimator, contract, model, engine.paths),
             0.0 if density is None else density,
@@ -69,12 +73,15 @@ class Paths(Valuation):
     def revalue_half(self, values: Array, half: int) -> Array:
         return np.asarray(self._simulate(values, True, half)[0])[:, : 1 + self.packing.padded.size]
 
-    def difference_step(self) -> float:
+    def difference_steps(self) -> tuple[float, float]:
+        least = float(np.finfo(self.engine.dtype).eps) ** (1 / 3)
         if self._is_smooth:
-            return float(np.finfo(self.engine.dtype).eps) ** (1 / 3)
+            return least, least
         # At a kink the noise goes as 1 / sqrt(step * paths), or at best 1 / (step * points), and the bias as step**2.
         step = self.engine.paths**-0.2 / 1.5
-        return min(step / 1.2, (0.15 / self.accuracy.points) ** (1 / 3)) if self.estimator.sampler.bits else step
+        if self.estimator.sampler.bits:
+            step = min(step / 1.2, (0.15 / self.accuracy.points) ** (1 / 3))
+        return step, max(least, _FEWEST_IN_A_STEP / self.engine.paths)
 
     def step_count(self) -> int:
         inputs = self.packing.pack(self.values)

@@ -38,8 +38,8 @@ class Valuation(ABC):
     def section_sizes(self, adjoint: bool) -> Array: ...
 
     @abstractmethod
-    def difference_step(self) -> float:
-        """The step at which to difference a gradient, as a share of the scale on which it changes."""
+    def difference_steps(self) -> tuple[float, float]:
+        """The first and the least step at which to difference a gradient, as shares of the scale of its change."""
 
     @abstractmethod
     def run(self, adjoint: bool) -> Run: ...

@@ -41,6 +41,7 @@ class Heston(Equity):
     dividend_yield: Any = field(CURVE, default=0.0)
 
     has_likelihood = True
+    sobol_gain = 12.0
 
     def factors(self) -> Factors:
         return Factors(normals=2, uniforms=1)

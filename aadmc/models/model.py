@@ -24,6 +24,9 @@ class Model(Inputs, ABC):
     #: Whether `step` is known to be continuous although it compares or rounds. Otherwise Greeks are refused.
     is_continuous: ClassVar[bool] = False
 
+    #: If steps have a bias: the most plain paths that one of a short Sobol sequence is worth. Steps are sized for that.
+    sobol_gain: ClassVar[float] = 64.0
+
     if TYPE_CHECKING:
 
         @property

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from aadmc.core.gaussian import Gaussian, Window
+from aadmc.core.gaussian import Gaussian
 from aadmc.core.guarded import ratio, root
 from aadmc.core.inputs import field
 from aadmc.core.protocol import Event, Now
@@ -87,10 +87,8 @@ class Asian(Option):
 
 class _Control(NamedTuple):
     asian: _Terms
-    #: The stand-in for the total of the fixings ahead is scale * exp(share * the total of their logs).
+    #: One over the number of fixings ahead, and the mean payoff if their geometric average stood in for them.
     share: Array
-    scale: Array
-    #: The mean payoff with that stand-in.
     mean: Array
 
 
@@ -103,14 +101,10 @@ class _AgainstGeometric(Variant):
         later, share = dates.count - number, ratio(1.0, 1.0 * dates.count)
         means, deviations, *_ = setting.log_return(dates.time(number))
         # Two fixings have the variance of the earlier in common.
-        parts = means, (2 * later + 1) * deviations**2, jnp.exp(means + deviations**2 / 2)
-        mean, variance, forwards = jnp.where(later >= 0, jnp.stack(parts), 0.0).sum(axis=1)
-        average = Gaussian(share * mean, share * root(variance))
-        # With the same mean as the arithmetic total, it passes the strike on more of the same paths.
-        scale = forwards / average.growth(Window(None, None))
-        vanilla = Vanilla(terms.vanilla.sign, terms.vanilla.strike - terms.known)
-        strike = Strike(vanilla, setting.log_level(ratio(vanilla.strike * setting.spot, terms.weight * scale)))
-        return _Control(terms, share, scale, strike.mean(average, terms.weight * scale))
+        mean, variance = (jnp.where(later >= 0, each, 0.0).sum() for each in (means, (2 * later + 1) * deviations**2))
+        scale, vanilla = terms.weight * dates.count, Vanilla(terms.vanilla.sign, terms.vanilla.strike - terms.known)
+        strike = Strike(vanilla, setting.log_level(ratio(vanilla.strike * setting.spot, scale)))
+        return _Control(terms, share, strike.mean(Gaussian(share * mean, share * root(variance)), scale))
 
     def events(self) -> tuple[Event, ...]:
         return (Event(self.contract.fixings, self._fix),)
@@ -122,7 +116,7 @@ class _AgainstGeometric(Variant):
         return totals[0] + jnp.exp(now.log_return), totals[1] + now.log_return
 
     def value(self, terms: _Control, totals: tuple[Array, Array], now: Now) -> Array:
-        geometric = terms.scale * jnp.exp(terms.share * totals[1])
+        geometric = ratio(jnp.exp(terms.share * totals[1]), terms.share)
         arithmetic, control = (self.contract.value(terms.asian, total, now) for total in (totals[0], geometric))
         # With no fixing ahead there is nothing to control.
         return arithmetic + jnp.where(terms.share > 0, now.discount * terms.mean - control, 0.0)
