@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.harness import Harness
 from benchmarks.probe import Report, Request
-from benchmarks.routes import GREEKS, JITTED_GRAD, PRICE
+from benchmarks.routes import DEFAULT, GREEKS, JITTED_GRAD, PRICE
 from benchmarks.tables import duration, print_race, print_table
 from benchmarks.workloads import WORKLOADS
 
@@ -32,18 +32,21 @@ def print_first_calls(harness: Harness, names: Sequence[str], cores: list[int]) 
     rows = []
     for name in names:
         try:
-            report = _probe(Request(name, _SMALL_PATHS, cores))
-            rows.append([name, duration(report.first_call_seconds), duration(report.import_seconds)])
+            reports = [_probe(Request(name, _SMALL_PATHS, cores, sampler=each)) for each in ("auto", "pseudo")]
+            seconds = [*(report.first_call_seconds for report in reports), reports[0].import_seconds]
+            rows.append([name, *map(duration, seconds)])
         except ProbeError as error:
             harness.failed = True
             rows.append([name, f"failed: {error}"])
-    print_table(f"First call of greeks in a fresh process; {_SMALL_PATHS:,} paths", ["", "call", "import"], rows)
+    print_table(
+        f"First call of greeks in a fresh process; {_SMALL_PATHS:,} paths", ["", "default", "plain", "import"], rows
+    )
 
 
 def print_small_calls(harness: Harness, device: str) -> None:
     barrier = WORKLOADS["W1"]
     small = barrier._replace(
-        terms=barrier.terms._replace(steps=_SMALL_STEPS), peers=(), routes=(GREEKS, PRICE, JITTED_GRAD)
+        terms=barrier.terms._replace(steps=_SMALL_STEPS), peers=(), routes=(GREEKS, PRICE, JITTED_GRAD, DEFAULT)
     )
     print_race("A small warm call", harness.race(small.contenders(device, _SMALL_PATHS)), _SMALL_PATHS, _SMALL_STEPS)
 

@@ -17,6 +17,7 @@ class Request(NamedTuple):
     #: Replaces the workload's count of steps.
     steps: int | None = None
     warm_calls: int = 0
+    sampler: str = "pseudo"
 
 
 class Report(NamedTuple):
@@ -44,7 +45,7 @@ def measure(request: Request) -> Report:
     imported = time.perf_counter()
     workload = WORKLOADS[request.workload]
     terms = workload.terms._replace(steps=request.steps or workload.terms.steps)
-    job = GREEKS.job(workload.trade(terms), request.paths)
+    job = GREEKS._replace(sampler=request.sampler).job(workload.trade(terms), request.paths)
     job.run()
     first_call = time.perf_counter() - imported
     warm_calls = []

@@ -6,6 +6,7 @@ import time
 import jax
 
 from benchmarks import machine, overheads
+from benchmarks.accuracy import print_accuracy
 from benchmarks.harness import Harness
 from benchmarks.payoffs import print_payoffs
 from benchmarks.routes import EVERY_ROUTE
@@ -37,6 +38,7 @@ def print_report(options: argparse.Namespace, cores: list[int], allowed_cores: l
     harness = Harness(options.seconds, clock, options.only, options.skip)
     parts = {
         "workloads": lambda: _print_workloads(harness, options),
+        "accuracy": lambda: print_accuracy(harness, options.device, options.paths),
         "payoff": lambda: print_payoffs(harness, options.workloads, options.device, options.paths),
         "first-call": lambda: overheads.print_first_calls(harness, options.workloads, cores),
         "small-call": lambda: overheads.print_small_calls(harness, options.device),

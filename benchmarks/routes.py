@@ -21,13 +21,15 @@ class Route(NamedTuple):
     call: str
     dtype: str = "float32"
     backend: str = "fused"
+    #: The plain estimator, which the peers also use.
+    sampler: str = "pseudo"
 
     @property
     def name(self) -> str:
-        return f"aadmc {self.call}, {self.backend}, {self.dtype}"
+        return f"aadmc {self.call}, {self.backend}, {self.dtype}" + ", default estimator" * (self.sampler == "auto")
 
     def job(self, trade: Trade, paths: int) -> Job:
-        mc = am.MonteCarlo(paths, backend=self.backend, dtype=self.dtype)
+        mc = am.MonteCarlo(paths, sampler=self.sampler, backend=self.backend, dtype=self.dtype)
         product, model = trade.product, trade.model
         grad = jax.value_and_grad(mc.price, argnums=1)
         if self.call == "jit(grad(price))":
@@ -51,6 +53,7 @@ class Route(NamedTuple):
 
 
 GREEKS = Route("greeks")
+DEFAULT = Route("greeks", sampler="auto")
 PRICE = Route("price")
 GRAD = Route("grad(price)")
 JITTED_GRAD = Route("jit(grad(price))")

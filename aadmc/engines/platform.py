@@ -37,16 +37,16 @@ def default_device() -> Any:
 
 def jit_quickly(function: Callable[..., Any], optimise: bool = True, **settings: Any) -> Callable[..., Any]:
     """`jax.jit` of a function of a vector, with less of a wait. Inside the caller's program, its options hold."""
-    options = _quick_options() | ({} if optimise or jax.default_backend() != "cpu" else _UNOPTIMISED)
+    # Over small arrays, the first level of optimisation runs as fast as the last.
+    options = _quick_options() | (
+        {"xla_backend_optimization_level": int(optimise)} if jax.default_backend() == "cpu" else {}
+    )
     alone, nested = jax.jit(function, compiler_options=options, **settings), jax.jit(function, **settings)
 
     def call(vector: Array, *rest: Any) -> Any:
         return (alone if isinstance(vector, np.ndarray) else nested)(vector, *rest)
 
     return call
-
-
-_UNOPTIMISED = {"xla_backend_optimization_level": 0}
 
 
 @functools.cache
