@@ -4,8 +4,10 @@ from aadmc.core.inputs import field
 from aadmc.core.protocol import Factors, Grid, Move, Noise, Now, PerStep
 from aadmc.core.rules import InputError, Number
 from aadmc.engines.analytic import Analytic
+from aadmc.engines.implied.implied_vol import implied_vol
 from aadmc.engines.monte_carlo import MonteCarlo
 from aadmc.engines.risk import Risk
+from aadmc.engines.trees.binomial import Binomial
 from aadmc.market.curves import ZeroCurve, accrual
 from aadmc.market.dividends import CashDividends
 from aadmc.market.vols import VolCurve
@@ -13,6 +15,7 @@ from aadmc.models.black_scholes import BlackScholes
 from aadmc.models.heston import Heston
 from aadmc.models.local_vol import LocalVol
 from aadmc.models.model import Model
+from aadmc.products.american import American, Bermudan
 from aadmc.products.asian import Asian
 from aadmc.products.autocallable import Autocallable
 from aadmc.products.barrier import Barrier, DoubleBarrier
@@ -26,11 +29,14 @@ from aadmc.products.payoff.payoff import Payoff
 from aadmc.products.touch import Touch
 
 __all__ = [
+    "American",
     "Analytic",
     "Asian",
     "Autocallable",
     "Barrier",
     "Basket",
+    "Bermudan",
+    "Binomial",
     "BlackScholes",
     "CashDividends",
     "Cliquet",
@@ -59,4 +65,5 @@ __all__ = [
     "accrual",
     "below",
     "field",
+    "implied_vol",
 ]

@@ -14,7 +14,7 @@ from aadmc.core.rules import refuse
 from aadmc.program.path_program import PathProgram
 
 # Expression graphs share one table of nodes.
-_compiler = threading.Lock()
+compiler_lock = threading.Lock()
 
 
 def choose_backend(
@@ -24,7 +24,7 @@ def choose_backend(
     reason = None
     if wanted != "xla":
         try:
-            with _compiler:
+            with compiler_lock:
                 return FusedBackend(program, _target(device), sections, adjoint), None
         except Unsupported as error:
             reason = f"the fused back end does not support {error}"

@@ -68,10 +68,14 @@ class Number(Rule):
     def is_structure(self, value: Any) -> bool:
         return value is None
 
+    def holds_assets(self) -> bool:
+        """Whether a list may give each asset a number or an alternative of its own."""
+        return 1 in self.ndims
+
     def coerce(self, name: str, value: Any) -> Any:
         if (value is None and self.optional) or isinstance(value, self.alternatives):
             return value
-        mixable = 1 in self.ndims and isinstance(value, list | tuple)
+        mixable = self.holds_assets() and isinstance(value, list | tuple)
         if mixable and any(isinstance(each, self.alternatives) for each in value):
             return tuple(self.but(ndims=(0,)).coerce(f"{name}[{at}]", each) for at, each in enumerate(value))
         array = self._to_array(name, value)

@@ -36,6 +36,8 @@ class _Call:
     dtype: np.dtype
     highest_order: int
     refusal: str
+    #: Whether `evaluate` takes the axes of a `vmap` at the front of its traced leaves, rather than one row at a time.
+    takes_batch: bool
     order: int = 0
     batch: tuple[int, ...] = ()
 
@@ -69,7 +71,13 @@ _primitive.multiple_results = True
 
 
 def across(
-    evaluate: Evaluate, leaves: list[Array], shape: tuple[int, ...], dtype: np.dtype, highest_order: int, refusal: str
+    evaluate: Evaluate,
+    leaves: list[Array],
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    highest_order: int,
+    refusal: str,
+    takes_batch: bool = False,
 ) -> Array:
     """`evaluate` as a JAX function of the leaves. A derivative past `highest_order` raises `refusal`."""
     if not is_traced(leaves):
@@ -79,7 +87,8 @@ def across(
     traced = list(map(is_traced, leaves))
     known = tuple(None if is_tracer else leaf for leaf, is_tracer in zip(leaves, traced, strict=True))
     shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
-    call = _Call(evaluate, known, shapes, shape, jax.dtypes.canonicalize_dtype(dtype), highest_order, refusal)
+    dtype = jax.dtypes.canonicalize_dtype(dtype)
+    call = _Call(evaluate, known, shapes, shape, dtype, highest_order, refusal, takes_batch)
     return _primitive.bind(*itertools.compress(leaves, traced), call=call)[0]
 
 
@@ -90,6 +99,10 @@ def _shapes(*operands: Any, call: _Call) -> list[Any]:
 
 @_primitive.def_impl
 def _run_now(*operands: Array, call: _Call) -> list[Array]:
+    if call.takes_batch and math.prod(call.batch):
+        with jax.enable_x64(True):
+            result = np.asarray(call.one([np.asarray(x, np.float64) for x in operands], None))
+        return jax.device_put(call.split(result))
     rows = list(zip(*call.flat_batch([np.asarray(x, np.float64) for x in operands]), strict=True))
     with jax.enable_x64(True):
         results = [np.asarray(call.one(row, None)) for row in with_progress(rows, "Mapping")]
@@ -102,7 +115,7 @@ def _compile_in(context: Any, *operands: Any, call: _Call) -> Any:
     platform = context.module_context.platforms[0]
 
     def run(*operands: Array) -> list[Array]:
-        if not call.batch:
+        if not call.batch or call.takes_batch:
             return call.split(call.one(operands, platform))
         return call.split(jax.lax.map(lambda row: call.one(row, platform), call.flat_batch(operands)))
 

@@ -70,10 +70,14 @@ def plan_bumps(product: Inputs, model: Inputs, size: float, only: Sequence[str] 
             if rule.increasing and values.ndim and values.shape[-1] > 1:
                 steps = np.minimum(steps, np.diff(values).min() / 16)
             for at, (value, step) in enumerate(zip(values.flat, steps.flat, strict=True)):
-                up, down = step * (value + step <= rule.high), step * (value - step >= rule.low)
-                bumps.append(Bump(start + at, up, down, inside if name in centres else None))
+                bumps.append(Bump(start + at, *room_to_bump(value, step, rule), inside if name in centres else None))
         start += values.size
     return bumps
+
+
+def room_to_bump(value: Array, step: Array, rule: Number) -> tuple[Array, Array]:
+    """The moves up and down: `step`, or 0 where that would cross a bound."""
+    return step * (value + step <= rule.high), step * (value - step >= rule.low)
 
 
 def _matches(name: str, wanted: str) -> bool:

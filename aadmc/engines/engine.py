@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from aadmc.core.batch import check_single
 from aadmc.core.rules import InputError, Number, refuse, whole_number
 from aadmc.core.types import Array, is_traced
 from aadmc.engines.boundary import across
@@ -17,10 +18,11 @@ from aadmc.engines.risk import Risk, Run
 from aadmc.engines.second_order import SecondOrder, second_order_shapes, summarise_sums
 from aadmc.engines.theta import time_passing, with_listed_dates
 from aadmc.engines.valuation import Valuation, finite
+from aadmc.models.black_scholes import BlackScholes
 from aadmc.models.model import Model
 from aadmc.products.product import Product
 
-_BUMP_SIZE = Number(positive=True, high=0.5)
+BUMP_SIZE = Number(positive=True, high=0.5)
 
 
 class Engine(ABC):
@@ -102,7 +104,7 @@ class Engine(ABC):
         if is_traced(leaves):
             raise InputError("`bump` needs plain numbers, but it got tracers: call it outside jit, grad and vmap")
         default = 1e-3 if self._precision() == np.float32 else 1e-5
-        bumps = plan_bumps(product, model, _BUMP_SIZE.coerce("bump size", default if size is None else size), inputs)
+        bumps = plan_bumps(product, model, BUMP_SIZE.coerce("bump size", default if size is None else size), inputs)
         with jax.enable_x64(True):
             valuation = self._valuation(packing, leaves, None)
             run = valuation.run(adjoint=False)._replace(method="bump and revalue")
@@ -110,10 +112,19 @@ class Engine(ABC):
         return Risk(summary, packing.given, given_figures(packing)[1], run)
 
 
-def flatten_inputs(product: Any, model: Any) -> tuple[Packing, list[Array]]:
+def check_kinds(product: Any, model: Any) -> None:
     if not isinstance(product, Product):
         raise refuse("product", product, "the first argument must be a product, and the second a model")
     if not isinstance(model, Model):
         raise refuse("model", model, "it must be a model, such as BlackScholes(spot, vol, rate)")
+
+
+def flatten_inputs(product: Any, model: Any) -> tuple[Packing, list[Array]]:
+    """The packing and the leaves of one valuation. A batch is refused."""
+    check_kinds(product, model)
     leaves, structure = jax.tree.flatten((product, model))
+    if any(type(leaf) is not float for leaf in leaves):
+        check_single(product)
+        if isinstance(model, BlackScholes) and not model.has_assets:
+            model.check_assets()
     return packing_for(Form(structure, tuple([getattr(leaf, "shape", ()) for leaf in leaves]))), leaves

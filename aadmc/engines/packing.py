@@ -64,11 +64,13 @@ class Packing:
         self.positions = np.flatnonzero(ravel(jax.tree.leaves(padded(np.ones(given.size)))) - self._template)
 
     def pack(self, values: Array) -> Array:
+        """The padded vector, or a batch of them."""
         if isinstance(values, np.ndarray):
-            vector = self._template.copy()
-            vector[self.positions] = values
+            vector = np.empty((*values.shape[:-1], len(self._template)))
+            vector[...] = self._template
+            vector[..., self.positions] = values
             return vector
-        return jnp.asarray(self._template).at[self.positions].set(values)
+        return jnp.tile(self._template, (*values.shape[:-1], 1)).at[..., self.positions].set(values)
 
 
 packing_for = functools.lru_cache(maxsize=4096)(Packing)

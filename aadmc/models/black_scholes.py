@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from aadmc.core.batch import batch_shape, batchable, check_single
 from aadmc.core.inputs import field
 from aadmc.core.protocol import Event, Grid, Move, Noise, PerStep
 from aadmc.core.rules import VOL
@@ -21,18 +22,31 @@ class BlackScholes(Correlated):
 
     A list of spots gives several assets, which need a `correlation`. Then `vol` and `dividend_yield` are
     one for all, or a list. A rate or yield may be a `ZeroCurve`, and a vol may be a `VolCurve`.
+    With no `correlation`, arrays are a batch of one-asset markets, which `Binomial` and `Analytic` accept.
 
     >>> BlackScholes(spot=[100, 50], vol=[0.2, 0.3], rate=0.05, correlation=0.5).vol
     array([0.2, 0.3])
     """
 
-    spot: Array = field(SPOTS)
-    vol: Any = field(VOL.but(ndims=(0, 1), alternatives=(VolCurve,)))
-    rate: Any = field(CURVE)
-    dividend_yield: Any = field(CURVES, default=0.0)
+    spot: Array = field(batchable(SPOTS))
+    vol: Any = field(batchable(VOL.but(ndims=(0, 1), alternatives=(VolCurve,))))
+    rate: Any = field(batchable(CURVE))
+    dividend_yield: Any = field(batchable(CURVES), default=0.0)
     correlation: Array = field(CORRELATION, default=None)
 
+    @property
+    def has_assets(self) -> bool:
+        """Whether something marks its arrays as entries for assets, rather than a batch."""
+        amounts = np.ndim(self.dividends.amounts) if self.dividends is not None else 1
+        listed = any(isinstance(each, tuple) for each in (self.vol, self.dividend_yield))
+        return self.correlation is not None or listed or amounts > 1
+
     def check(self) -> None:
+        if self.has_assets or not batch_shape(self):
+            self.check_assets()
+
+    def check_assets(self) -> None:
+        check_single(self)
         super().check()
         self.check_each_asset("vol")
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from aadmc.core.batch import batch_shape
 from aadmc.core.guarded import root
 from aadmc.core.inputs import Inputs, field
 from aadmc.core.protocol import Dates, Event, Factors, Now
@@ -118,14 +119,15 @@ class Product(Inputs, ABC):
         """Refuse if pathwise derivatives would be wrong. The arguments hold shapes in place of numbers."""
 
     def check(self) -> None:
-        if self.payment is not None and not is_traced(self.payment, self.maturity) and self.payment < self.maturity:
-            fix = f"it must not be before the maturity, {self.maturity:g}"
+        last = np.max(self.maturity) if batch_shape(self) and not is_traced(self.maturity) else self.maturity
+        if self.payment is not None and not is_traced(self.payment, last) and self.payment < last:
+            fix = f"it must not be before the maturity, {last:g}"
             raise refuse(f"{type(self).__name__} payment", self.payment, fix)
         for name, rule in self.rules.items():
             times = getattr(self, name)
             if isinstance(rule, Schedule) and isinstance(times, np.ndarray) and not is_traced(self.maturity):
-                late = times > self.maturity * (1 + 1e-6)
+                late = times > last * (1 + 1e-6)
                 if late.any():
                     at = int(late.argmax())
-                    fix = f"it must not be after the maturity, {self.maturity:g}"
+                    fix = f"it must not be after the maturity, {last:g}"
                     raise refuse(f"{type(self).__name__} {name}[{at}]", times[at], fix)

@@ -1,0 +1,1 @@
+"""Implied volatilities."""

@@ -1,0 +1,1 @@
+implied_vol = None

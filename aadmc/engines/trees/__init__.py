@@ -1,0 +1,1 @@
+"""Binomial trees for batches of calls and puts."""
