@@ -15,8 +15,9 @@ from aadmc.core.guarded import ratio
 from aadmc.core.rules import MAX_YEARS
 from aadmc.core.types import Array
 from aadmc.engines.trees.dates import Dates, dates_of
-from aadmc.engines.trees.exercise import ROUNDING, best_of
+from aadmc.engines.trees.exercise import ROUNDING, best_of, gain_and_cost, premium
 from aadmc.engines.trees.interpolation import interpolate
+from aadmc.engines.trees.last_step import expected_payoff
 from aadmc.engines.trees.levels import MARGIN, REACH, Levels, Rights, half_width
 from aadmc.market.curves import ZeroCurve, log_discount, zero_rate
 from aadmc.market.vols import VolCurve, total_variance
@@ -48,6 +49,11 @@ class Segment(NamedTuple):
     drop: Array
     listed: Array
     is_last: Array
+
+    @property
+    def by_formula(self) -> Array:
+        """Whether its last step is Black's formula."""
+        return self.is_last & (self.steps > 0)
 
 
 def first_vol(vol: Any) -> Array:
@@ -103,47 +109,21 @@ class Lattice(NamedTuple):
         half = half_width(steps, REACH if self.model.dividends is None else 2 * REACH) + margin
         return np.arange(-half, half + 1.0)
 
-    def values_at_end(self, segment: Segment, later: Segment, values: Array, steps: int) -> Array:
-        """The values just before a segment's date, given those at the start of the `later` segment."""
-        logs = self._log_middle(segment, segment.steps) + 2 * segment.move * self.offsets(steps)
-        nodes = _bounded_exp(logs)
-        received, paid = (factor * jnp.exp(log) for factor, log in self._legs(segment.end))
-        if self.product.payment is not None:
-            delay = self.product.payment - self.product.maturity
-            lag = jnp.exp(
-                log_discount(self.model.rate, segment.end + delay) - log_discount(self.model.rate, segment.end)
-            )
-            received, paid = received * lag, paid * lag
-        payoff = before = received - paid * nodes
-        scale = 1.0
-        if self.model.dividends is not None:
-            is_call = self.product.kind == "call"
-            left = jnp.maximum(1 - segment.drop * (nodes if is_call else 1 / nodes), _LEAST_LEFT)
-            logs -= self.product.sign * jnp.log(left)
-            scale = left if is_call else 1.0
-            payoff = received * left - paid * nodes if is_call else received - paid * nodes * left
-        waiting = jnp.zeros_like(nodes)
-        if values is not None:
-            carried = scale * interpolate(values, logs - later.centre, 2 * later.move)
-            waiting = jnp.where(segment.is_last, 0.0, carried)
-        if isinstance(self.product, American):
-            # The holder of a call exercises before the drop, and that of a put after it.
-            payoff = before if self.product.kind == "call" else payoff
-        best = best_of(waiting, payoff, lax.stop_gradient(jnp.maximum(received, ROUNDING * paid)))
-        best = best if isinstance(self.product, American) else jnp.where(segment.listed, best, waiting)
-        return best if values is None else _diffuse(best, segment)
+    def last_values(self, segment: Segment, later: Segment, values: Array | None, steps: int) -> Array:
+        """The values at a segment's last level, given those at the start of the `later` segment, if there is one."""
+        if values is None:
+            return self._before_maturity(segment, steps)
+        on_date = self._on_date(segment, later, values, steps)
+        return jnp.where(segment.by_formula, self._before_maturity(segment, steps), on_date)
 
     def levels(self, segment: Segment, steps: int) -> Levels:
-        up = jnp.exp(2 * segment.move)
+        up, count = jnp.exp(2 * segment.move), segment.steps - segment.by_formula
         edges = jnp.stack([1 / up, jnp.where(steps * segment.move**2 < _FLAT_VARIANCE, up, 0.0)])
         if not isinstance(self.product, American):
-            return Levels(segment.steps, edges, None)
-        nodes = _bounded_exp(2 * segment.move * self.offsets(steps, MARGIN))
+            return Levels(count, edges, None)
         growth = jnp.stack([1 + up, 1 + 1 / up]) / 2
-        # Where drift outruns diffusion, the time value is no parabola, and the smoothing fades.
-        drift = (self._log_carry(segment.end) - self._log_carry(segment.start)) / jnp.maximum(segment.steps, 1)
-        taper = lax.stop_gradient(1 / (1 + (2 * drift / segment.move) ** 2))
-        return Levels(segment.steps, edges, Rights(*self._tables(segment, steps), nodes, growth, taper))
+        rights = Rights(*self._tables(segment, steps), self._nodes(segment, steps), growth, self._taper(segment))
+        return Levels(count, edges, rights)
 
     def price(self, values: Array) -> tuple[Array, Array]:
         """The price from the first level, and whether the option is exercised today."""
@@ -154,6 +134,60 @@ class Lattice(NamedTuple):
         price = jnp.where(exercised, payoff, jnp.where(waiting > 0, waiting, 0.0))
         # A NaN from bad traced inputs must not pass as a price of 0.
         return price + 0 * lax.stop_gradient(waiting), exercised
+
+    def _before_maturity(self, segment: Segment, steps: int) -> Array:
+        level = jnp.maximum(segment.steps - 1, 0)
+        middle = self._log_middle(segment, level)
+        nodes = _bounded_exp(middle) * self._nodes(segment, steps)[MARGIN:-MARGIN]
+        received, paid = self._legs_at(segment.end)
+        is_call, is_american = self.product.kind == "call", isinstance(self.product, American)
+
+        def expected(received: Array, paid: Array) -> Array:
+            return expected_payoff(received, paid, nodes, middle, segment.move)
+
+        # A dividend at maturity raises the strike, but takes the spot no lower than 0.
+        if self.model.dividends is None or (is_call and is_american):
+            waiting = expected(received, paid)
+        elif is_call:
+            waiting = expected(received, paid + received * segment.drop)
+        else:
+            waiting = expected(received + paid * segment.drop, paid) - expected(paid * segment.drop, paid)
+        if not is_american:
+            return waiting
+        gain, cost = gain_and_cost(waiting, nodes, *self._legs_at(self._times(segment, level)), received, paid)
+        return waiting + premium(gain, cost, self._taper(segment))
+
+    def _on_date(self, segment: Segment, later: Segment, values: Array, steps: int) -> Array:
+        """The values just before a segment's date: the spot drops, and the holder may exercise."""
+        logs = self._log_middle(segment, segment.steps) + 2 * segment.move * self.offsets(steps)
+        nodes, (received, paid) = _bounded_exp(logs), self._legs_at(segment.end)
+        is_call, is_american = self.product.kind == "call", isinstance(self.product, American)
+        left = 1.0
+        if self.model.dividends is not None:
+            left = jnp.maximum(1 - segment.drop * (nodes if is_call else 1 / nodes), _LEAST_LEFT)
+            logs -= self.product.sign * jnp.log(left)
+        carried = interpolate(values, logs - later.centre, 2 * later.move) * (left if is_call else 1.0)
+        waiting = jnp.where(segment.is_last, 0.0, carried)
+        # An American call is exercised before the drop, and any other option after it.
+        payoff = received * (1.0 if is_american else left) - paid * nodes if is_call else received - paid * nodes * left
+        best = best_of(waiting, payoff, lax.stop_gradient(jnp.maximum(received, ROUNDING * paid)))
+        return _diffuse(jnp.where(segment.listed | is_american, best, waiting), segment)
+
+    def _nodes(self, segment: Segment, steps: int) -> Array:
+        return _bounded_exp(2 * segment.move * self.offsets(steps, MARGIN))
+
+    def _taper(self, segment: Segment) -> Array:
+        """Where drift outruns diffusion, the time value is no parabola, and the smoothing fades."""
+        drift = (self._log_carry(segment.end) - self._log_carry(segment.start)) / jnp.maximum(segment.steps, 1)
+        return lax.stop_gradient(1 / (1 + (2 * drift / segment.move) ** 2))
+
+    def _legs_at(self, time: Array) -> list[Array]:
+        """The value today of what exercise receives, and of what it pays at a node of 1."""
+        lag = 0.0
+        if self.product.payment is not None:
+            settled = time + (self.product.payment - self.product.maturity)
+            lag = log_discount(self.model.rate, settled) - log_discount(self.model.rate, time)
+        return [amount * jnp.exp(log + lag) for amount, log in self._legs(time)]
 
     def _log_growth(self, curve: Any, time: Array) -> Array:
         return log_discount(curve, time) + self.now * zero_rate(curve, 0.0)

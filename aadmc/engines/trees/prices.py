@@ -38,7 +38,7 @@ def _across(
     settings: Settings, lattice: Lattice, segment: Segment, later: Segment, values: Array, index: Array
 ) -> Array:
     """The values at the start of a segment, from those at the start of the later one."""
-    ends = jax.vmap(functools.partial(Lattice.values_at_end, steps=settings.steps))(lattice, segment, later, values)
+    ends = jax.vmap(functools.partial(Lattice.last_values, steps=settings.steps))(lattice, segment, later, values)
     levels = jax.vmap(functools.partial(Lattice.levels, steps=settings.steps))(lattice, segment)
     return roll_back(settings, ends, levels, jnp.where(index == 0, cone(settings.steps), ends.shape[1] // 2))
 
