@@ -71,7 +71,7 @@ class _Writer(CpuTarget):
         Target.__init__(self, _LANES, "ptr")
         self.shape, self.starts, self.taped = shape, shape.starts(), adjoint
         self.american = "received" in self.starts
-        self.room = shape.width + shape.most_steps // 2 + 2 * MARGIN + 2 * _STRIDE
+        self.room = (shape.width + shape.most_steps // 2 + 2 * MARGIN + 3 * _STRIDE) & -_STRIDE
         self.values, self.spare = (address(self.scratch, whole(MARGIN + at * self.room), F64) for at in (0, 1))
         self.windows = address(self.scratch, whole(2 * self.room), F64)
         self.tape = address(self.windows, whole(shape.most_steps + 1), F64)
@@ -118,20 +118,23 @@ class _Writer(CpuTarget):
         """Store the nodes that the level before will read: exercised ones down to `wanted`, and those outside."""
         code, (bottom, top) = self.code, self._span(level)
         if self.american:
-            with code.when(stored > bottom):
-                received, paid = self._terms(level)[:2]
+            with code.when((stored > bottom) & (stored - _LANES > wanted)):
                 for at in self._downwards(stored, wanted):
-                    self._put(self.values, at, received - paid * self._get(self._nodes(level), at, lanes=True))
+                    self._exercise(level, at, self._terms(level))
         for side, edge, outwards, needed in ((0, bottom, -1, ~(stored > bottom)), (1, top, 1, None)):
             with code.when(needed if self.american else None):
                 last, inner = self._get(self.values, edge), self._get(self.values, edge - outwards)
                 self._put(self.values, edge + outwards, last + (last - inner) * self._get(self._part("edges"), side))
+
+    def _exercise(self, level: Node, at: Node, terms: list[Node]) -> None:
+        self._put(self.values, at, terms[0] - terms[1] * self._get(self._nodes(level), at, lanes=True))
 
     def _decide(self, level: Node, start: Node, top: Node, held: Variable) -> Node:
         """Apply the exercise rule upwards from `start` for as long as it matters, and return where it stopped."""
         code, terms = self.code, self._terms(level)
         cursor = code.variable(I32, False, start)
         held.set(start)
+        self._exercise(level, start - _LANES, terms)
         for stop in self._until():
             at = cursor.get()
             waiting = self._mean(self.values, at)
@@ -266,7 +269,12 @@ class _Writer(CpuTarget):
         return (self._get(array, at, lanes=True) + self._get(array, at + 1, lanes=True)) * 0.5
 
     def _average(self, source: Node, destination: Node, first: Node, last: Node) -> None:
-        for at in self.code.loop(first, last + 1, _STRIDE):
+        """Each position from `first` to `last` takes the mean of itself and the next."""
+        # Two vectors that overlap bring the rest into line with the cache. Both are read before either is written.
+        aligned = (first + _LANES - 1) & -_LANES
+        for at, mean in [(at, self._mean(source, at)) for at in (first, aligned)]:
+            self._put(destination, at, mean)
+        for at in self.code.loop(aligned + _LANES, last + 1, _STRIDE):
             read, written = address(source, at, F64), address(destination, at, F64)
             for offset in map(whole, range(0, _STRIDE, _LANES)):
                 self._put(written, offset, self._mean(read, offset))

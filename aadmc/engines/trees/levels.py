@@ -13,7 +13,7 @@ import numpy as np
 from aadmc.core.types import Array
 
 #: The window reaches this many standard deviations each way. Beyond it, values are linear in the spot.
-REACH = 6
+REACH = 5
 #: `Rights.nodes` runs this far past each end of the window.
 MARGIN = 8
 

@@ -18,7 +18,7 @@ from aadmc.engines.trees.rolling import Settings
 from aadmc.market.curves import zero_rate
 
 # The most options in a chunk, and about the most bytes that their adjoint may keep.
-_CHUNKS = {"cpu": (64, 2**26), "gpu": (16_384, 2**32)}
+_CHUNKS = {"cpu": (128, 2**26), "gpu": (16_384, 2**32)}
 # Terms of the Black-Scholes equation that cancel to this share leave only rounding.
 _CANCELLED = 1e-11
 
