@@ -5,8 +5,8 @@ import sys
 
 from benchmarks import machine
 
-_CPU_PARTS = ("workloads", "payoff", "first-call", "small-call", "scaling", "memory", "sweep")
-_GPU_PARTS = ("workloads", "payoff", "first-call", "small-call", "sweep")
+_CPU_PARTS = ("workloads", "payoff", "first-call", "small-call", "scaling", "memory", "sweep", "trees")
+_GPU_PARTS = ("workloads", "payoff", "first-call", "small-call", "sweep", "trees")
 
 
 def _parser() -> argparse.ArgumentParser:

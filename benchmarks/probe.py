@@ -26,7 +26,7 @@ class Report(NamedTuple):
     peak_megabytes: float
 
 
-def _peak_megabytes() -> float:
+def peak_megabytes() -> float:
     status = Path("/proc/self/status")
     if not status.exists():
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
@@ -52,7 +52,7 @@ def measure(request: Request) -> Report:
         called = time.perf_counter()
         job.run()
         warm_calls.append(time.perf_counter() - called)
-    return Report(imported - start, first_call, min(warm_calls, default=None), _peak_megabytes())
+    return Report(imported - start, first_call, min(warm_calls, default=None), peak_megabytes())
 
 
 if __name__ == "__main__":

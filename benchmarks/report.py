@@ -11,6 +11,7 @@ from benchmarks.payoffs import print_payoffs
 from benchmarks.routes import EVERY_ROUTE
 from benchmarks.sweep import print_sweep
 from benchmarks.tables import print_race
+from benchmarks.trees import print_trees
 from benchmarks.workloads import WORKLOADS
 
 
@@ -43,6 +44,7 @@ def print_report(options: argparse.Namespace, cores: list[int], allowed_cores: l
         "scaling": lambda: overheads.print_scaling(allowed_cores),
         "memory": lambda: overheads.print_memory(cores, options.full_memory),
         "sweep": lambda: print_sweep(harness, options.device),
+        "trees": lambda: print_trees(harness, options.device),
     }
     for part in options.parts:
         try:

@@ -82,3 +82,20 @@ class WorstOfAutocallable(NamedTuple):
 
 
 Terms = OneAsset | HestonAsian | LocalVolBarrier | WorstOfAutocallable
+
+
+class Puts(NamedTuple):
+    """American puts on one spot, each with its own strike, maturity and vol."""
+
+    strikes: np.ndarray
+    days: np.ndarray
+    vols: np.ndarray
+    spot: float = 100.0
+    rate: float = 0.05
+    dividend_yield: float = 0.01
+
+    @staticmethod
+    def drawn(count: int) -> "Puts":
+        """The first options are the same whatever the count."""
+        strikes, days, vols = np.random.default_rng(0).uniform((80, 30, 0.1), (120, 730, 0.5), (count, 3)).T
+        return Puts(strikes, days.round(), vols)

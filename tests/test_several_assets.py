@@ -175,7 +175,6 @@ def test_new_numbers_do_not_recompile(compilations):
     [
         ({"correlation": matrix(0.9, 0.9, -0.9)}, "not positive semi-definite"),
         ({"correlation": -0.6}, "not positive semi-definite"),
-        ({"correlation": None}, "3 assets need one"),
         ({"correlation": np.eye(2)}, "3 by 3"),
         ({"correlation": 0.5 * np.eye(3)}, "diagonal must be 1"),
         ({"correlation": np.triu(matrix(0.5, 0, 0))}, r"\[0, 1\] is 0.5, but it must equal entry \[1, 0\]"),

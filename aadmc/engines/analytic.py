@@ -12,6 +12,7 @@ import numpy as np
 from aadmc.core.types import Array
 from aadmc.engines.engine import Engine
 from aadmc.engines.figures import summarise
+from aadmc.engines.formulas.batched import FormulaBatch, is_batch
 from aadmc.engines.formulas.catalogue import Formula, formula_for
 from aadmc.engines.packing import Form, Packing
 from aadmc.engines.platform import checked_dtype, default_device, jit_quickly
@@ -29,7 +30,7 @@ class Analytic(Engine):
 
     It covers one asset with no cash dividends: `European` and `Digital` under `BlackScholes` and `Heston`,
     curves included, and a continuously monitored `Barrier` under `BlackScholes` with no curves.
-    `price` can be differentiated three times.
+    `price` can be differentiated three times. Arrays broadcast as for `Binomial`, and then it is once.
 
     Args:
         dtype: The type that `price` is rounded to, "float32" or "float64". By default float64, though
@@ -48,10 +49,26 @@ class Analytic(Engine):
     def __post_init__(self) -> None:
         vars(self)["dtype"] = checked_dtype("Analytic dtype", "float64" if self.dtype is None else self.dtype)
 
+    def price(self, product: Product, model: Model) -> jax.Array:
+        """As `Engine.price`. A batch gives an array."""
+        if not is_batch(product, model):
+            return Engine.price(self, product, model)
+        prices = FormulaBatch(product, model).price()
+        return prices.astype(self.dtype) if self.dtype == np.float32 else prices
+
+    def greeks(self, product: Product, model: Model, *, order: int = 1) -> Risk:
+        """As `Engine.greeks`. A batch gives arrays, and at `order=2` is taken an entry at a time."""
+        if not is_batch(product, model):
+            return Engine.greeks(self, product, model, order=order)
+        batch = FormulaBatch(product, model)
+        return batch.greeks(_run()) if order == 1 else batch.one_by_one(functools.partial(self.greeks, order=order))
+
     def bump(
         self, product: Product, model: Model, *, size: float | None = None, inputs: Sequence[str] | str | None = None
     ) -> Risk:
         """As `Engine.bump`, always in float64."""
+        if is_batch(product, model):
+            return FormulaBatch(product, model).one_by_one(functools.partial(self.bump, size=size, inputs=inputs))
         return Engine.bump(Analytic(), product, model, size=size, inputs=inputs)
 
     def _precision(self) -> np.dtype:
@@ -125,4 +142,8 @@ class _ClosedForm(Valuation):
         return 1e-4
 
     def run(self, adjoint: bool) -> Run:
-        return Run("closed form", "xla", default_device().device_kind, "float64")
+        return _run()
+
+
+def _run() -> Run:
+    return Run("closed form", "xla", default_device().device_kind, "float64")

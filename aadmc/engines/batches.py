@@ -74,7 +74,7 @@ class Batch:
         if not is_traced(self.leaves):
             result = self.map(value, (), refusal)
             with jax.enable_x64(True):
-                return jnp.asarray(result)
+                return jax.device_put(result)
         traced = [at for at, leaf in enumerate(self.leaves) if is_traced(leaf)]
         known = [None if at in traced else leaf for at, leaf in enumerate(self.leaves)]
         spans = Form(None, tuple(self._own)).spans()
@@ -102,6 +102,9 @@ class Batch:
 def in_chunks(function: Callable[..., Array], size: int, *tables: Array) -> Array:
     """`function` of `size` rows at a time, so that neither memory nor compiled code depends on the batch."""
     count = len(tables[0])
+    if not count:
+        columns = jax.eval_shape(function, *(np.zeros((1, table.shape[1])) for table in tables)).shape[1]
+        return np.zeros((0, columns))
     if is_traced(tables):
         chunks = -(-count // size)
         size = -(-count // chunks)

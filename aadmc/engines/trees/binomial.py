@@ -8,15 +8,14 @@ import jax
 import numpy as np
 
 from aadmc.core.padding import capacity_for
-from aadmc.core.rules import Choice, InputError, refuse, whole_number
-from aadmc.core.types import Array, is_traced
+from aadmc.core.rules import Choice, refuse, whole_number
+from aadmc.core.types import Array
 from aadmc.engines.batch_bumps import bumped_sums
 from aadmc.engines.batches import Batch
 from aadmc.engines.engine import BUMP_SIZE, check_kinds
 from aadmc.engines.figures import given_figures
 from aadmc.engines.packing import Form
 from aadmc.engines.platform import checked_device, default_device
-from aadmc.engines.progress import with_progress
 from aadmc.engines.risk import Risk, Run
 from aadmc.engines.trees.programs import programs_for
 from aadmc.engines.trees.rolling import Settings

@@ -125,13 +125,14 @@ class Lattice(NamedTuple):
         rights = Rights(*self._tables(segment, steps), self._nodes(segment, steps), growth, self._taper(segment))
         return Levels(count, edges, rights)
 
-    def price(self, values: Array) -> tuple[Array, Array]:
-        """The price from the first level, and whether the option is exercised today."""
-        waiting = values[len(values) // 2]
+    def price(self, waiting: Array) -> tuple[Array, Array]:
+        """The price, given the value at the tree's root, and whether the option is exercised today."""
         payoff = self.product.sign * (self.spot - self.product.strike)
         slack = 10 * ROUNDING * (self.spot + self.product.strike)
         exercised = self.exercisable_today & (payoff > 0) & (waiting <= payoff + slack)
         price = jnp.where(exercised, payoff, jnp.where(waiting > 0, waiting, 0.0))
+        # On the strike at maturity, the trace of variance would be all there is.
+        price = jnp.where((self.product.maturity == 0) & (payoff == 0), payoff / 2, price)
         # A NaN from bad traced inputs must not pass as a price of 0.
         return price + 0 * lax.stop_gradient(waiting), exercised
 

@@ -11,8 +11,8 @@ from jax import lax
 
 from aadmc.core.types import Array
 from aadmc.engines.trees.lattice import Lattice, Segment
-from aadmc.engines.trees.levels import cone
-from aadmc.engines.trees.rolling import Settings, roll_back
+from aadmc.engines.trees.levels import Levels, cone
+from aadmc.engines.trees.rolling import Settings, roll_back, roll_to_spot
 
 
 def tree_prices(inputs: Any, anchor: Any, clocks: Array, settings: Settings, capacity: int) -> tuple[Array, Any]:
@@ -23,10 +23,10 @@ def tree_prices(inputs: Any, anchor: Any, clocks: Array, settings: Settings, cap
     plan = functools.partial(Lattice.plan, steps=settings.steps, capacity=capacity)
     lattice, segments = jax.vmap(plan)(inputs, anchor, clocks)
     if segments.end.shape[1] == 1:
-        values = _across(settings, lattice, *[_segment(segments, 0)] * 2, None, 0)
+        waiting = roll_to_spot(settings, *_run_of(settings, lattice, *[_segment(segments, 0)] * 2, None))
     else:
-        values = _across_all(settings, lattice, segments)
-    prices, exercised = jax.vmap(Lattice.price)(lattice, values)
+        waiting = _across_all(settings, lattice, segments)[:, len(lattice.offsets(settings.steps)) // 2]
+    prices, exercised = jax.vmap(Lattice.price)(lattice, waiting)
     return prices, (exercised, lattice.spot)
 
 
@@ -34,13 +34,19 @@ def _segment(segments: Segment, index: Array) -> Segment:
     return jax.tree.map(lambda table: lax.dynamic_index_in_dim(table, index, 1, keepdims=False), segments)
 
 
+def _run_of(
+    settings: Settings, lattice: Lattice, segment: Segment, later: Segment, values: Array
+) -> tuple[Array, Levels]:
+    """A segment's last values and its levels, from the values at the start of the later one."""
+    ends = jax.vmap(functools.partial(Lattice.last_values, steps=settings.steps))(lattice, segment, later, values)
+    return ends, jax.vmap(functools.partial(Lattice.levels, steps=settings.steps))(lattice, segment)
+
+
 def _across(
     settings: Settings, lattice: Lattice, segment: Segment, later: Segment, values: Array, index: Array
 ) -> Array:
-    """The values at the start of a segment, from those at the start of the later one."""
-    ends = jax.vmap(functools.partial(Lattice.last_values, steps=settings.steps))(lattice, segment, later, values)
-    levels = jax.vmap(functools.partial(Lattice.levels, steps=settings.steps))(lattice, segment)
-    return roll_back(settings, ends, levels, jnp.where(index == 0, cone(settings.steps), ends.shape[1] // 2))
+    halves = jnp.where(index == 0, cone(settings.steps), values.shape[1] // 2)
+    return roll_back(settings, *_run_of(settings, lattice, segment, later, values), halves)
 
 
 def _sweep(settings: Settings, lattice: Lattice, segments: Segment, taped: bool) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ from aadmc.backends.fused import host
 from aadmc.core.types import Array
 from aadmc.engines.trees import induction
 from aadmc.engines.trees.kernel import Shape, kernel_for
-from aadmc.engines.trees.levels import Levels, Rights
+from aadmc.engines.trees.levels import Levels, Rights, cone
 
 
 class Settings(NamedTuple):
@@ -46,6 +46,29 @@ def _backward(settings: Settings, arguments: Any, weights: Array) -> tuple[Array
 
 
 roll_back.defvjp(_forward, _backward)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def roll_to_spot(settings: Settings, values: Array, levels: Levels) -> Array:
+    """The middle node of level 0. As the weights are known beforehand, one run gives the value and its adjoint."""
+    return roll_back(settings, values, levels, cone(settings.steps))[:, values.shape[1] // 2]
+
+
+def _spot_forward(settings: Settings, values: Array, levels: Levels) -> tuple[Array, Any]:
+    weights = jnp.zeros_like(values).at[:, values.shape[1] // 2].set(1.0)
+    on_values, on_levels, _ = _backward(settings, (values, levels, cone(settings.steps)), weights)
+    # The value is homogeneous in the amounts, so it is their sum, each weighted by its slope.
+    pairs = [(values, on_values)]
+    if levels.rights is not None and on_levels.rights is not None:
+        pairs += zip(levels.rights[:2], on_levels.rights[:2], strict=True)
+    return sum((amounts * slopes).sum(axis=1) for amounts, slopes in pairs), (on_values, on_levels)
+
+
+def _spot_backward(settings: Settings, slopes: Any, weights: Array) -> Any:
+    return jax.tree.map(lambda slope: slope * jnp.expand_dims(weights, range(1, slope.ndim)), slopes)
+
+
+roll_to_spot.defvjp(_spot_forward, _spot_backward)
 
 
 def _launch(settings: Settings, values: Array, levels: Levels, halves: Array, weights: Array) -> tuple[Array, Shape]:

@@ -6,6 +6,8 @@ import numpy as np
 import QuantLib as ql
 
 import aadmc as am
+from benchmarks.harness import Figures, Job
+from benchmarks.terms import Puts
 
 TODAY, DAYS = ql.Date(4, ql.January, 2027), ql.Actual365Fixed()
 
@@ -95,3 +97,28 @@ def integral_equation(contract):
     if middle - max(sign * (contract.spot - contract.strike), 0) < 1e-6 * contract.spot < middle:
         return {"price": middle, "delta": sign} | dict.fromkeys(("gamma", "theta", "vega", "rho"), 0.0)
     return _with_theta(contract, figures) | _vega_and_rho(price, contract, 1e-3, 1e-5)
+
+
+def random_americans(seed, count, kind, reach):
+    """From a week to five years, with strikes up to `reach` deviations from the spot. A third have no yield."""
+    rng = np.random.default_rng(seed)
+    for at in range(count):
+        days, vol = int(np.exp(rng.uniform(np.log(7), np.log(1825)))), rng.uniform(0.1, 0.6)
+        strike = 100 * np.exp(rng.uniform(-reach, reach) * vol * (days / 365) ** 0.5)
+        yield Contract(kind, 100, strike, days, vol, rng.uniform(0.005, 0.1), rng.uniform(0, 0.08) * (at % 3 > 0))
+
+
+def american_puts(puts: Puts, steps: int, count: int) -> Job:
+    """The first `count` of them by QuantLib's binomial engine. Building the options is not timed."""
+    options = []
+    for strike, days, vol in zip(puts.strikes[:count], puts.days, puts.vols, strict=False):
+        option, process = _option(Contract("put", puts.spot, strike, int(days), vol, puts.rate, puts.dividend_yield))
+        option.setPricingEngine(ql.BinomialVanillaEngine(process, "crr", steps))
+        options.append(option)
+
+    def run() -> Figures:
+        for option in options:
+            option.recalculate()
+        return Figures(np.mean([option.NPV() for option in options]))
+
+    return Job(run, count)
