@@ -25,13 +25,13 @@ class Batchable(Number):
 
 
 def batchable(single: Number) -> Batchable:
-    return Batchable(**vars(single) | {"ndims": (0, 1, 2, 3), "most": MAX_ENTRIES, "single": single})
+    return Batchable(**vars(single), single=single).but(ndims=(0, 1, 2, 3), most=MAX_ENTRIES)
 
 
 def arrays_of(inputs: Inputs) -> Iterator[tuple[str, Array]]:
     """The batchable fields that hold an array, by name."""
     for name, rule in inputs.rules.items():
-        if isinstance(rule, Batchable) and getattr(value := getattr(inputs, name), "ndim", 0):
+        if isinstance(rule, Batchable) and len(getattr(value := getattr(inputs, name), "shape", ())):
             yield name, value
 
 

@@ -21,13 +21,13 @@ def bumped_sums(batch: Batch, size: float, only: Sequence[str] | str | None, rev
         raise InputError("`bump` needs plain numbers, but it got tracers: call it outside jit, grad and vmap")
     given = batch.packing.given
     rows = batch.rows(batch.leaves).reshape(-1, given.size)
-    first = given.unpack(rows[0])
-    rules = [rule for _, leaf, rule in named_leaves(*first) for _ in range(np.size(leaf))]
+    product, model = given.unpack(rows[0])
+    rules = [rule for _, leaf, rule in named_leaves(product, model) for _ in range(np.size(leaf))]
     batched = np.array([isinstance(rule, Batchable) for rule in rules])
 
     sums = np.full((len(rows), 1 + given.size), np.nan)
     sums[:, 0] = revalue(rows, rows)
-    for position, up, down, centre in with_progress(plan_bumps(*first, size, only), "Bumping"):
+    for position, up, down, centre in with_progress(plan_bumps(product, model, size, only), "Bumping"):
         rule, values = rules[position], rows[:, position]
         if batched[position]:
             up, down = room_to_bump(values, size * np.maximum(np.abs(values), rule.typical), rule)

@@ -99,7 +99,7 @@ def _shapes(*operands: Any, call: _Call) -> list[Any]:
 
 @_primitive.def_impl
 def _run_now(*operands: Array, call: _Call) -> list[Array]:
-    if call.takes_batch and math.prod(call.batch):
+    if call.takes_batch and 0 not in call.batch:
         with jax.enable_x64(True):
             result = np.asarray(call.one([np.asarray(x, np.float64) for x in operands], None))
         return jax.device_put(call.split(result))

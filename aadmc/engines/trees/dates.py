@@ -23,8 +23,9 @@ class Dates(NamedTuple):
     listed_today: Array
 
 
-def _candidates(product: Any, model: Any, capacity: int) -> tuple[Array, Array]:
+def _candidates(inputs: Any, capacity: int) -> tuple[Array, Array]:
     """The times of the dividends, and of a Bermudan's dates. Padding is at -1."""
+    product, model = inputs
     paid = exercise = jnp.zeros(0)
     if model.dividends is not None:
         paid = jnp.where(model.dividends.times.live, model.dividends.times.values, -1.0)
@@ -43,7 +44,7 @@ def dates_of(inputs: Any, anchor: Any, capacity: int) -> Dates:
     product, model = inputs
     if model.dividends is None and not capacity:
         return Dates(product.maturity[None], jnp.zeros(1), jnp.ones(1, bool), jnp.int32(0), 0.0, jnp.bool(False))
-    paid, exercise = _candidates(*anchor, capacity)
+    paid, exercise = _candidates(anchor, capacity)
     maturity = anchor[0].maturity
     amounts = jnp.zeros(0) if model.dividends is None else model.dividends.amounts.values
     close = _SAME * maturity
@@ -55,7 +56,7 @@ def dates_of(inputs: Any, anchor: Any, capacity: int) -> Dates:
     order = jnp.argsort(jnp.append(jnp.where(inner, keys, np.inf), maturity))
     last = inner.sum(dtype=np.int32)
 
-    times = jnp.concatenate([*_candidates(product, model, capacity), product.maturity[None]])[order]
+    times = jnp.concatenate([*_candidates(inputs, capacity), product.maturity[None]])[order]
     at_maturity = amounts @ ((paid > 0) & (jnp.abs(paid - maturity) <= close))
     dividends = jnp.concatenate([amounts, jnp.zeros(capacity), at_maturity[None]])[order]
     listed = jnp.concatenate([together.any(1), jnp.ones(capacity + 1, bool)])[order]

@@ -44,13 +44,14 @@ def premium(gain: Array, cost: Array, taper: Array) -> Array:
     return _smaller(smooth, 2 * _larger(cost, 0.0))
 
 
-def best_of(waiting: Array, payoff: Array, received: Array) -> Array:
+def best_of(waiting: Array, payoff: Array, size: Array, share: Array) -> Array:
     """The larger of two smooth values on one date, along a row of nodes.
 
     The tree sums over nodes where it should integrate across the kink. The two nodes beside the kink take the
     Euler-Maclaurin terms that make up the difference, so that where it falls between them no longer matters.
+    `size` is the scale of the values, and `share` is how much of that correction to make.
     """
-    gain = payoff - waiting - ROUNDING * received
+    gain = payoff - waiting - ROUNDING * size
     exercised, rise = gain > 0, jnp.diff(gain)
     crosses = exercised[1:] != exercised[:-1]
     # From here each cell is seen from its exercised end.
@@ -58,7 +59,7 @@ def best_of(waiting: Array, payoff: Array, received: Array) -> Array:
     fall = jnp.abs(rise)
     bend = jnp.pad((rise[2:] - rise[:-2]) / 2, 1) if len(rise) > 2 else jnp.zeros_like(rise)
     bend = jnp.clip(bend, -fall, fall)
-    per_fall = ratio(1.0, jnp.where(crosses, fall, 0.0) / received) / received
+    per_fall = ratio(1.0, jnp.where(crosses, fall, 0.0) / size) / size
     along = jnp.where(first, gain[:-1], gain[1:]) * per_fall
     along -= along * (1 - along) * bend * per_fall / 2
     slope = fall + (0.5 - along) * bend
@@ -67,4 +68,4 @@ def best_of(waiting: Array, payoff: Array, received: Array) -> Array:
     near = total * (1 - along) + slope * third / 3
     left = jnp.where(crosses, jnp.where(first, near, total - near), 0.0)
     right = jnp.where(crosses, total, 0.0) - left
-    return jnp.where(exercised, payoff, waiting) + jnp.pad(left, (0, 1)) + jnp.pad(right, (1, 0))
+    return jnp.where(exercised, payoff, waiting) + share * (jnp.pad(left, (0, 1)) + jnp.pad(right, (1, 0)))

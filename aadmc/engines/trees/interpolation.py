@@ -20,7 +20,7 @@ def interpolate(values: Array, logs: Array, gap: Array) -> Array:
     # In units of the first gap, from the first of four nodes.
     unit = jnp.expm1(gap)
     x = jnp.expm1(jnp.minimum(logs - (first - middle) * gap, _LARGEST_EXPONENT)) / unit
-    nodes = [0.0, 1.0, 2 + unit, 3 + unit * (3 + unit)]
+    nodes: list[Array] = [0.0, 1.0, 2 + unit, 3 + unit * (3 + unit)]
 
     around = [values[first.astype(int) + at] for at in range(4)]
     slopes = [(around[at + 1] - around[at]) / (nodes[at + 1] - nodes[at]) for at in range(3)]

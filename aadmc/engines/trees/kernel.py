@@ -46,8 +46,8 @@ class Shape(NamedTuple):
 
 
 def _node(waiting: Array, node: Array, *terms: Array) -> tuple[Array, tuple[Array, Array]]:
-    *tables, next_paid, growth, taper = terms
-    gain, cost = gain_and_cost(waiting, node, *tables, next_paid * growth)
+    received, paid, next_received, next_paid, growth, taper = terms
+    gain, cost = gain_and_cost(waiting, node, received, paid, next_received, next_paid * growth)
     return waiting + premium(gain, cost, taper), (gain, cost)
 
 

@@ -97,7 +97,8 @@ class Lattice(NamedTuple):
         added = jnp.diff(reached, prepend=0.0)
         move = jnp.sqrt(jnp.where(counts > 0, added / jnp.maximum(counts, 1), reached / steps))
         drops = dates.dividends * jnp.exp(lattice._log_carry(ends)) / spot
-        centre = -(reached - added) / 2
+        # The usual spot enters a later segment midway between two nodes, where interpolation is smoothest.
+        centre = move * (np.arange(len(ends)) > 0) - (reached - added) / 2
         if model.dividends is not None:
             centre -= product.sign * _after_dividends(drops, reached)
         leftover = jnp.where(counts > 0, 0.0, added)
@@ -122,7 +123,8 @@ class Lattice(NamedTuple):
         if not isinstance(self.product, American):
             return Levels(count, edges, None)
         growth = jnp.stack([1 + up, 1 + 1 / up]) / 2
-        rights = Rights(*self._tables(segment, steps), self._nodes(segment, steps), growth, self._taper(segment))
+        received, paid = self._tables(segment, steps)
+        rights = Rights(received, paid, self._nodes(segment, steps), growth, self._taper(segment))
         return Levels(count, edges, rights)
 
     def price(self, waiting: Array) -> tuple[Array, Array]:
@@ -155,7 +157,8 @@ class Lattice(NamedTuple):
             waiting = expected(received + paid * segment.drop, paid) - expected(paid * segment.drop, paid)
         if not is_american:
             return waiting
-        gain, cost = gain_and_cost(waiting, nodes, *self._legs_at(self._times(segment, level)), received, paid)
+        received_before, paid_before = self._legs_at(self._times(segment, level))
+        gain, cost = gain_and_cost(waiting, nodes, received_before, paid_before, received, paid)
         return waiting + premium(gain, cost, self._taper(segment))
 
     def _on_date(self, segment: Segment, later: Segment, values: Array, steps: int) -> Array:
@@ -163,7 +166,7 @@ class Lattice(NamedTuple):
         logs = self._log_middle(segment, segment.steps) + 2 * segment.move * self.offsets(steps)
         nodes, (received, paid) = _bounded_exp(logs), self._legs_at(segment.end)
         is_call, is_american = self.product.kind == "call", isinstance(self.product, American)
-        left = 1.0
+        left: Array = 1.0
         if self.model.dividends is not None:
             left = jnp.maximum(1 - segment.drop * (nodes if is_call else 1 / nodes), _LEAST_LEFT)
             logs -= self.product.sign * jnp.log(left)
@@ -171,7 +174,9 @@ class Lattice(NamedTuple):
         waiting = jnp.where(segment.is_last, 0.0, carried)
         # An American call is exercised before the drop, and any other option after it.
         payoff = received * (1.0 if is_american else left) - paid * nodes if is_call else received - paid * nodes * left
-        best = best_of(waiting, payoff, lax.stop_gradient(jnp.maximum(received, ROUNDING * paid)))
+        # A later date less than a step away has left its own kink, which has been corrected already.
+        fresh = jnp.where(segment.is_last | (later.steps > 0), 1.0, later.leftover / later.move**2)
+        best = best_of(waiting, payoff, lax.stop_gradient(jnp.maximum(received, ROUNDING * paid)), fresh)
         return _diffuse(jnp.where(segment.listed | is_american, best, waiting), segment)
 
     def _nodes(self, segment: Segment, steps: int) -> Array:

@@ -23,7 +23,8 @@ def tree_prices(inputs: Any, anchor: Any, clocks: Array, settings: Settings, cap
     plan = functools.partial(Lattice.plan, steps=settings.steps, capacity=capacity)
     lattice, segments = jax.vmap(plan)(inputs, anchor, clocks)
     if segments.end.shape[1] == 1:
-        waiting = roll_to_spot(settings, *_run_of(settings, lattice, *[_segment(segments, 0)] * 2, None))
+        only = _segment(segments, 0)
+        waiting = roll_to_spot(settings, *_run_of(settings, lattice, only, only, None))
     else:
         waiting = _across_all(settings, lattice, segments)[:, len(lattice.offsets(settings.steps)) // 2]
     prices, exercised = jax.vmap(Lattice.price)(lattice, waiting)

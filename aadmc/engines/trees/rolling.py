@@ -82,4 +82,6 @@ def _launch(settings: Settings, values: Array, levels: Levels, halves: Array, we
     effort = jnp.minimum(levels.steps.astype(np.int64).sum() * width // 4, 2**31 - 1)
     integers = jnp.concatenate([effort[None], halves, levels.steps]).astype(np.int32)
     reals = jnp.concatenate(list(parts.values()), axis=1)
-    return host.launch(compiled, reals, integers, (options, width) if weights is None else reals.shape, scratch), shape
+    return host.launch(
+        compiled, reals, integers, (options, width if weights is None else reals.shape[1]), scratch
+    ), shape
