@@ -25,7 +25,7 @@ def simulation(product, model, dtype="float32"):
         mc = am.MonteCarlo(PATHS, dtype=dtype, backend="xla", device="cpu")
         valuation = mc._valuation(*flatten_inputs(product, model), None)
         built, values = valuation.simulation(adjoint=True), valuation.packing.pack(valuation.values)
-        return built, *built.slot_data(values, values, valuation.accuracy)
+        return built, *built.slot_data(values, values, valuation.accuracy, None)
 
 
 def run(backend, data, steps, first, count):

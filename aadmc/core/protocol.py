@@ -9,6 +9,9 @@ from aadmc.core.gaussian import Gaussian
 from aadmc.core.guarded import ratio, root
 from aadmc.core.types import Array, PyTree
 
+#: As a schedule, like "continuous", but with no promise to watch between the steps.
+EVERY_STEP = "every step"
+
 
 class Factors(NamedTuple):
     """How many draws of each kind one step uses."""
@@ -34,6 +37,8 @@ class Event(NamedTuple):
     handler: Callable[..., PyTree] | None
     #: Whether a product's handler runs before its others on the same date.
     first: bool = False
+    #: Whether a handler of every step waits for the model's jumps, as one of dates does.
+    after_jumps: bool = False
 
 
 class Dates(NamedTuple):
@@ -125,9 +130,13 @@ class Now(NamedTuple):
     discount: Array
     #: This date's position in its schedule, from 0.
     index: Array = None
-    #: For a continuous event only: the step's starting log-return and variance, and the product's draws.
+    #: The model's `hidden` state, and the number of the path's section.
+    hidden: Array = None
+    section: Array = None
+    #: For a continuous event only: the step's starting log-return and variance, the model's draws and the product's.
     previous: Array = None
     variance: Array = None
+    normals: Array = None
     noise: Noise | None = None
     #: If the product `uses_free_normal`: the log-return, given all but the free normals since its last date.
     free: Gaussian | None = None

@@ -17,14 +17,17 @@ from aadmc.engines.estimators import SAMPLER, conditions
 from aadmc.engines.packing import Packing
 from aadmc.engines.paths import Paths
 from aadmc.engines.platform import checked_device, checked_dtype, default_device
+from aadmc.engines.regression.dual import Bounds, bounds_of
 from aadmc.engines.risk import Risk
 from aadmc.engines.tails import paths_for_tails
 from aadmc.engines.tolerance import run_to_tolerance
 from aadmc.models.model import Model
 from aadmc.products.product import Product
-from aadmc.program.sections import MAX_PATHS
+from aadmc.program.sections import MAX_PATHS, POLICIES
 
 _SWITCH = Choice((True, False, None))
+# Of the inner paths of one policy, which are held at once.
+_MOST_INNER = 2**22
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,6 +124,21 @@ class MonteCarlo(Engine):
             raise InputError("`check_bias` needs plain numbers: call it outside jit, grad and vmap")
         with jax.enable_x64(True):
             return check_bias(self._valuation(packing, leaves, None), product.maturity)
+
+    def bounds(self, product: Product, model: Model, *, outer: int = 512, inner: int = 64) -> Bounds:
+        """For an `American` or `Bermudan`: the price, which errs low, and an upper bound by duality.
+
+        On every date, each of `outer` paths starts `inner` more. Too few of those loosen the bound.
+        """
+        packing, leaves = flatten_inputs(product, model)
+        if not product.exercises_early:
+            raise refuse("product", type(product).__name__, "only an American or a Bermudan has bounds: use `greeks`")
+        if is_traced(leaves):
+            raise InputError("`bounds` needs plain numbers: call it outside jit, grad and vmap")
+        each = math.ceil(whole_number("outer", outer, POLICIES, 2**20) / POLICIES)
+        inner = whole_number("inner", inner, 1, _MOST_INNER // each)
+        with jax.enable_x64(True):
+            return bounds_of(self._valuation(packing, leaves, None), each, inner)
 
     def _for_order(self, product: Product, model: Model, order: int) -> "MonteCarlo":
         if order != 2:

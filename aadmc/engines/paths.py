@@ -1,6 +1,7 @@
 """A Monte Carlo valuation: sizes a run, and drives its simulation wave by wave."""
 
 import copy
+import functools
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -19,13 +20,16 @@ from aadmc.engines.estimators import (
 from aadmc.engines.narrowing import narrowed, narrowed_in_jit
 from aadmc.engines.packing import Packing, ravel
 from aadmc.engines.progress import with_progress
+from aadmc.engines.regression.sizing import syllabus_for
+from aadmc.engines.regression.training import training_for
 from aadmc.engines.risk import Run
 from aadmc.engines.simulation import Signature, Simulation, simulation_for
 from aadmc.engines.tails import check_tails
 from aadmc.engines.valuation import Valuation
+from aadmc.products.exercise.following import Policy
 from aadmc.program.path_data import Accuracy
-from aadmc.program.sections import section_count, section_sizes
-from aadmc.program.timeline import outline, step_density, steps_are_exact
+from aadmc.program.sections import POLICIES, section_count, section_sizes
+from aadmc.program.timeline import is_exact, outline, step_density
 
 if TYPE_CHECKING:
     from aadmc.engines.monte_carlo import MonteCarlo
@@ -44,7 +48,7 @@ class Paths(Valuation):
         self._simulations: dict[bool, Simulation] = {}
         self.staged = staged or not isinstance(self.values, np.ndarray)
         contract, model = packing.given.structure.unflatten(leaves)
-        self.estimator = choose_estimator(engine, contract, model, steps_are_exact(contract, model))
+        self.estimator = choose_estimator(engine, contract, model, is_exact(contract, model))
         self._is_smooth = self.estimator.variant_of(contract).is_smooth and model.is_lognormal()
         self.rounding = rounding_of(self.estimator, engine.dtype)
         worth = int(engine.paths * gain_for_steps(self.estimator, model))
@@ -55,6 +59,9 @@ class Paths(Valuation):
             0.0 if density is None else density,
             points_a_scramble(self.estimator.sampler, engine.paths),
         )
+        self.syllabus = None
+        if contract.exercises_early:
+            self.syllabus = syllabus_for(packing.padded, self.outline, contract, model, worth, device)
         if isinstance(self.values, np.ndarray):
             check_tails(contract, model, engine.paths)
 
@@ -70,8 +77,15 @@ class Paths(Valuation):
     def section_sizes(self, adjoint: bool) -> Array:
         return section_sizes(self.engine.paths, self.simulation(adjoint).signature.sections)
 
-    def revalue_half(self, values: Array, half: int) -> Array:
-        return np.asarray(self._simulate(values, True, half)[0])[:, : 1 + self.packing.padded.size]
+    def revalue_half(self, values: Array, half: int, moves_spot: bool) -> Array:
+        # Where to exercise does not depend on the spot. A second derivative in anything else sees the boundary move.
+        run = self if moves_spot or not self.syllabus else self._with_policy(self._trained_at(values))
+        return np.asarray(run._simulate(values, True, half)[0])[:, : 1 + self.packing.padded.size]
+
+    def _with_policy(self, policy: Policy | None) -> "Paths":
+        changed = copy.copy(self)
+        changed._policy = policy
+        return changed
 
     def difference_steps(self) -> tuple[float, float]:
         least = float(np.finfo(self.engine.dtype).eps) ** (1 / 3)
@@ -85,7 +99,7 @@ class Paths(Valuation):
 
     def step_count(self) -> int:
         inputs = self.packing.pack(self.values)
-        return int(self.simulation(adjoint=True).slot_data(inputs, inputs, self.accuracy)[1])
+        return int(self.simulation(adjoint=True).slot_data(inputs, inputs, self.accuracy, self._policy)[1])
 
     def with_steps(self, steps_per_year: float) -> "Paths":
         leaves = jax.tree.leaves(self.packing.given.unpack(self.values))
@@ -105,11 +119,24 @@ class Paths(Valuation):
     def simulation(self, adjoint: bool) -> Simulation:
         if adjoint not in self._simulations:
             engine, padded = self.engine, self.packing.padded
-            sections = section_count(engine.paths, padded.size, self.estimator.sampler)
+            sections = POLICIES if self.syllabus else section_count(engine.paths, padded.size, self.estimator.sampler)
             where = engine.dtype, engine.backend, self.device
-            signature = Signature(padded, self.estimator, self.outline, *where, sections, adjoint)
+            signature = Signature(padded, self.estimator, self.outline, *where, sections, adjoint, self.syllabus)
             self._simulations[adjoint] = simulation_for(signature)
         return self._simulations[adjoint]
+
+    def training_request(self, values: Array) -> Array:
+        return ravel([self.packing.pack(values), *self.accuracy, *map(float, divmod(self.engine.seed, 2**32))])
+
+    def _trained_at(self, values: Array) -> Policy | None:
+        if self.syllabus is None:
+            return None
+        training = training_for(self.syllabus)
+        return training.policy(self.training_request(values), 0.0 if self.staged else training.place)
+
+    @functools.cached_property
+    def _policy(self) -> Policy | None:
+        return self._trained_at(self.values)
 
     def _simulate(self, values: Array, adjoint: bool, half: int | None = None) -> tuple[Array, Array]:
         """The sums by section, and the result. The first run at plain numbers fixes the widths for the rest."""
@@ -132,12 +159,14 @@ class Paths(Valuation):
     def _run_waves(self, values: Array, adjoint: bool, sized: Accuracy, half: int | None) -> tuple[Array, Array]:
         simulation, accuracy = self.simulation(adjoint), ravel(list(sized))
         settings, tile = simulation.plan(self.engine.paths, self.engine.seed, self.steps, half)
-        anchor = self.packing.pack(self.values)
+        anchor, policy = self.packing.pack(self.values), self._policy
         inputs = anchor if values is self.values else self.packing.pack(values)
         if self.staged:
 
             def wave(last: tuple[Array, Array], numbers: Array) -> tuple[tuple[Array, Array], None]:
-                return simulation.wave(jnp.concatenate([inputs, anchor, accuracy, numbers]), last[0], tile), None
+                return simulation.wave(
+                    jnp.concatenate([inputs, anchor, accuracy, numbers]), last[0], tile, policy
+                ), None
 
             first = jnp.zeros(simulation.shape), None
             if len(settings) == 1:
@@ -147,5 +176,5 @@ class Paths(Valuation):
         sums = simulation.nothing
         for turn in with_progress(range(len(settings)), "Simulating"):
             request = np.concatenate([inputs, anchor, accuracy, settings[turn]])
-            sums, result = simulation.wave(request, jax.block_until_ready(sums) if turn else sums, tile)
+            sums, result = simulation.wave(request, jax.block_until_ready(sums) if turn else sums, tile, policy)
         return sums, result

@@ -51,7 +51,7 @@ class SecondOrder:
     def __init__(self, valuation: Valuation) -> None:
         self.valuation, self.packing = valuation, valuation.packing
         self.sizes = valuation.section_sizes(adjoint=True)
-        halves = [finite(valuation.revalue_half(valuation.values, half)) for half in (0, 1)]
+        halves = [finite(valuation.revalue_half(valuation.values, half, True)) for half in (0, 1)]
         #: Each section's sums of price and padded gradient.
         self.sums = halves[0] + halves[1]
         self.centres = [self._point(valuation.values, sums) for sums in halves]
@@ -94,8 +94,8 @@ class SecondOrder:
         for cuts in range(1, _MOST_CUTS + 1):
             step = share * scale
             up, down = (self.valuation.values + sign * step * direction for sign in (1, -1))
-            above = self.centres[0], self._point(up, finite(self.valuation.revalue_half(up, 0)))
-            below = self._point(down, finite(self.valuation.revalue_half(down, 1))), self.centres[1]
+            above = self.centres[0], self._point(up, finite(self.valuation.revalue_half(up, 0, name == "delta")))
+            below = self._point(down, finite(self.valuation.revalue_half(down, 1, name == "delta"))), self.centres[1]
             rises = [jax.tree.map(np.subtract, high.greeks, low.greeks) for low, high in (above, below)]
             if name == "delta" and not self._is_smooth(at, [above, below], step):
                 share /= _CUT if cuts < _MOST_CUTS else 1

@@ -9,22 +9,21 @@ import numpy as np
 
 from aadmc.backends.backend import Backend
 from aadmc.backends.choice import choose_backend
-from aadmc.core.jaxprs import outputs_that_move
 from aadmc.core.rules import refuse
 from aadmc.core.smoothing import WIDTH_EXPONENT
-from aadmc.core.types import Array
+from aadmc.core.types import Array, PyTree
 from aadmc.engines.estimators import rounding_of
 from aadmc.engines.figures import summarise
 from aadmc.engines.packing import Form
 from aadmc.engines.platform import jit_quickly
-from aadmc.program.assembly import assemble
+from aadmc.engines.preparation import Preparation
+from aadmc.engines.regression.training import Syllabus, training_for
 from aadmc.program.estimator import Estimator
-from aadmc.program.path_data import Accuracy, PathData, prepare, slot_arrays, slot_numbers
+from aadmc.program.path_data import Accuracy, slot_arrays, slot_numbers
 from aadmc.program.path_functions import PathFunctions
 from aadmc.program.path_program import PathProgram, Sums, Work
 from aadmc.program.sections import PILOT_PATHS, pilot, section_sizes, slice_of_sections
-from aadmc.program.timeline import Outline, timeline
-from aadmc.random.bridge import Bridge
+from aadmc.program.timeline import Outline
 
 # Starting and finishing a path costs about as much as this many draws.
 _DRAWS_A_PATH = 8
@@ -43,6 +42,8 @@ class Signature(NamedTuple):
     device: Any
     sections: int
     adjoint: bool
+    #: How the policy is trained, if there is early exercise.
+    syllabus: Syllabus | None
 
 
 class Settings(NamedTuple):
@@ -81,7 +82,7 @@ def _plan(
 
 
 class Simulation:
-    """`wave(request, sums, tile)` adds a slice of every section to `sums`, and gives the result so far.
+    """`wave(request, sums, tile, policy)` adds a slice of every section to `sums`, and gives the result so far.
 
     A request is one vector, which makes a small call quick. Build and call this in JAX's 64-bit mode.
     """
@@ -89,20 +90,15 @@ class Simulation:
     def __init__(self, signature: Signature) -> None:
         self.signature = signature
         size = signature.padded.size
-        vector, number = jax.ShapeDtypeStruct((size,), np.float64), jax.ShapeDtypeStruct((), np.float64)
-        contract, model = signature.padded.structure.unflatten(
-            jax.ShapeDtypeStruct(s, np.float64) for s in signature.padded.shapes
+        estimator = signature.estimator
+        policy = signature.syllabus and training_for(signature.syllabus).shapes
+        self._preparation = ready = Preparation(
+            signature.padded, signature.outline, estimator.variant_of, estimator.sampler, signature.dtype, policy
         )
-        sampler, normals = signature.estimator.sampler, model.factors().normals
-        one_step = signature.outline.capacity == 1
-        self._bridge = Bridge.of(normals, one_step, sampler.bits, signature.dtype) if sampler.bits and normals else None
-        self._prepare = jax.jit(self._path_data)
-        traced = self._prepare.trace(vector, vector, Accuracy(number, number, number))
-        # The inputs, and the paths that smoothing is sized for.
-        data, moves = traced.out_info[0], outputs_that_move(traced.jaxpr.jaxpr, (0, 2))
-        functions = PathFunctions(signature.estimator.variant_of(contract), model, signature.outline, self._bridge)
-        self.program = assemble(functions, data, moves, sampler, signature.dtype, signature.adjoint)
-        self._baseline = slot_numbers(data).baseline if signature.adjoint and model.has_likelihood else None
+        self.program = ready.assemble(signature.adjoint, PathFunctions)[0]
+        self._baseline = (
+            slot_numbers(ready.shapes).baseline if signature.adjoint and ready.model.has_likelihood else None
+        )
         self.backend, self.fallback = choose_backend(
             signature.backend, self.program, signature.device, signature.sections, signature.adjoint
         )
@@ -119,17 +115,10 @@ class Simulation:
         """The sums before the first wave. They also place the run on its device."""
         return jax.device_put(np.zeros(self.shape), self.signature.device)
 
-    def _path_data(self, values: Array, anchor: Array, accuracy: Accuracy) -> tuple[PathData, Array]:
-        (contract, model), anchored = map(self.signature.padded.unpack, (values, anchor))
-        inputs = self.signature.estimator.variant_of(contract), model
-        line = timeline(self.signature.outline, inputs, anchored, accuracy.steps_per_year)
-        return prepare(inputs, anchored, line, accuracy, self._bridge), line.steps
-
-    def slot_data(self, values: Array, anchor: Array, accuracy: Accuracy) -> tuple[list[Array], Array]:
+    def slot_data(self, values: Array, anchor: Array, accuracy: Accuracy, policy: PyTree) -> tuple[list[Array], Array]:
         """What the back end takes: an array for each slot in use, and the number of steps."""
-        data, steps = self._prepare(values, anchor, accuracy)
-        pairs = zip(self.program.slots, slot_arrays(data), strict=True)
-        return [slot and array.astype(slot.dtype) for slot, array in pairs], steps
+        data, steps = self._preparation.path_data(values, anchor, accuracy, policy)
+        return self._preparation.slots_of(self.program, data), steps
 
     def _run(self, data: list[Array], work: Work, tile: int) -> Sums:
         slot = self._baseline
@@ -145,13 +134,13 @@ class Simulation:
         both = jax.tree.map(lambda *pair: jnp.stack(pair), pilot(work), work)
         return jax.lax.scan(run, nothing, both, unroll=self.backend.name == "fused")[0]
 
-    def _wave(self, request: Array, sums: Array, tile: int) -> tuple[Array, Array]:
+    def _wave(self, request: Array, sums: Array, tile: int, policy: PyTree) -> tuple[Array, Array]:
         signature, size = self.signature, self.signature.padded.size
         request = jnp.asarray(request)
         values, anchor, numbers = request[:size], request[size : 2 * size], list(request[2 * size :])
         accuracy, settings = Accuracy(*numbers[: len(Accuracy._fields)]), Settings(*numbers[len(Accuracy._fields) :])
 
-        data, steps = self.slot_data(values, anchor, accuracy)
+        data, steps = self.slot_data(values, anchor, accuracy, policy)
         low, high, paths, done, length = (number.astype(np.int64) for number in settings)
         extents = slice_of_sections(paths, signature.sections, signature.estimator.sampler, done, length)
         work = Work((high << 32 | low).astype(np.uint64), steps, *extents)
@@ -162,7 +151,7 @@ class Simulation:
 
         def summed_arrays(values: Array, paths: Array) -> dict[int, Array]:
             smoothed_for = accuracy._replace(paths=paths) if self.checks_smoothing else accuracy
-            arrays = slot_arrays(self._prepare(values, anchor, smoothed_for)[0])
+            arrays = slot_arrays(self._preparation.path_data(values, anchor, smoothed_for, policy)[0])
             return {at: arrays[at].astype(np.float64) for at in adjoints}
 
         pull_back = jax.vjp(summed_arrays, values, accuracy.paths)[1]

@@ -44,7 +44,7 @@ class Valuation(ABC):
     @abstractmethod
     def run(self, adjoint: bool) -> Run: ...
 
-    def revalue_half(self, values: Array, half: int) -> Array:
+    def revalue_half(self, values: Array, half: int, moves_spot: bool) -> Array:
         """The part of `revalue` with the adjoint that comes from the first (0) or second (1) half of each section."""
         return self.revalue(values, adjoint=True) / 2
 

@@ -1,5 +1,6 @@
 """Rates and yields: one number, or a curve."""
 
+import jax
 import jax.numpy as jnp
 
 from aadmc.core.inputs import field
@@ -48,3 +49,9 @@ def accrual(curve: PyTree, grid: Grid) -> Array:
 def parallel(gradient: PyTree) -> Array:
     """The derivative in a parallel shift, from the gradient in a number or in a curve's pillars."""
     return gradient.rates.sum() if isinstance(gradient, ZeroCurve) else gradient
+
+
+def rates_in(curves: PyTree) -> list[Array]:
+    """The rates in numbers, arrays and curves."""
+    found = jax.tree.leaves(curves, is_leaf=lambda node: isinstance(node, ZeroCurve))
+    return [each.rates if isinstance(each, ZeroCurve) else each for each in found]

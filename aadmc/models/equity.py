@@ -78,6 +78,9 @@ class Equity(Model):
     def events(self) -> tuple[Event, ...]:
         return () if self.dividends is None else (Event(self.dividends.times, _go_ex_dividend),)
 
+    def displaced(self, state: Any, log_return: Array) -> Any:
+        return state._replace(log_return=log_return.reshape(np.shape(self.spot)))
+
     def observe(self, coefficients: Coefficients, state: Any) -> Array:
         return state.log_return
 

@@ -46,6 +46,9 @@ class Heston(Equity):
     def factors(self) -> Factors:
         return Factors(normals=2, uniforms=1)
 
+    def hidden(self, state: _State) -> Array:
+        return jnp.sqrt(jnp.maximum(state.variance, 0.0) + 1e-4)[None]
+
     def has_free_normal(self) -> bool:
         return self.dividends is None
 

@@ -3,13 +3,15 @@
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, ClassVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from aadmc.core.gaussian import Gaussian
 from aadmc.core.inputs import Inputs
 from aadmc.core.protocol import Event, Factors, Grid, Move, Noise
 from aadmc.core.types import Array, PyTree
-from aadmc.market.curves import parallel
+from aadmc.market.curves import accrual, parallel
 
 
 class Model(Inputs, ABC):
@@ -72,6 +74,19 @@ class Model(Inputs, ABC):
     def mixing(self) -> Array | None:
         """A matrix that turns independent normals into ones correlated as the assets are. None for no correlation."""
         return None
+
+    def carry(self, grid: Grid) -> Array:
+        """The log of each asset's expected growth over each step, before any jump. Early exercise needs it."""
+        return accrual(self.rate, grid) - accrual(getattr(self, "dividend_yield", 0.0), grid)
+
+    def hidden(self, state: PyTree) -> Array:
+        """The numbers beyond the spots on which the decision to exercise may depend."""
+        numbers = jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(state)]).astype(float)
+        return numbers if len(numbers) > np.size(self.spot) else numbers[:0]
+
+    def displaced(self, state: PyTree, log_return: Array) -> PyTree:
+        """Today's state with the spots moved, if that can be. It spreads the paths that train a policy."""
+        return state
 
     def has_free_normal(self) -> bool:
         """Whether `Move.free` is given: a normal that shifts every later log-return alike, and moves nothing else."""

@@ -1,15 +1,18 @@
 """Calls and puts that may be exercised early."""
 
-from typing import Any, NoReturn
+from abc import abstractmethod
+from typing import Any, ClassVar, NoReturn
 
+import jax.numpy as jnp
 import numpy as np
 
 from aadmc.core.batch import batchable
 from aadmc.core.inputs import field
-from aadmc.core.protocol import Now
+from aadmc.core.protocol import EVERY_STEP, Event, Now
 from aadmc.core.rules import REAL, STRIKE, TIME, Schedule, refuse
 from aadmc.core.types import Array, PyTree, is_traced
-from aadmc.products.basket import Basket
+from aadmc.market.curves import rates_in
+from aadmc.products.basket import Basket, is_long_an_asset
 from aadmc.products.option import Option
 from aadmc.products.product import Setting
 
@@ -21,6 +24,8 @@ class EarlyExercise(Option):
     maturity: Array = field(batchable(TIME))
 
     many_assets = True
+    exercises_early = True
+    is_american: ClassVar[bool] = False
 
     def check(self) -> None:
         super().check()
@@ -32,14 +37,21 @@ class EarlyExercise(Option):
                 f"{name} strike", self.strike
             )
 
+    @abstractmethod
+    def looks(self) -> Event:
+        """When, after today, a path may exercise."""
+
+    def events(self) -> tuple[Event, ...]:
+        return Event(EVERY_STEP, None), self.looks()
+
+    def grows_with_spot(self) -> bool:
+        return is_long_an_asset(self)
+
     def prepare(self, setting: Setting) -> NoReturn:
-        self._refuse_paths()
+        raise AssertionError("paths run a variant that follows a policy")
 
     def value(self, terms: PyTree, state: PyTree, now: Now) -> NoReturn:
-        self._refuse_paths()
-
-    def _refuse_paths(self) -> NoReturn:
-        raise refuse("product", type(self).__name__, "MonteCarlo does not price early exercise: use Binomial(steps)")
+        raise AssertionError("paths run a variant that follows a policy")
 
 
 class American(EarlyExercise):
@@ -54,6 +66,25 @@ class American(EarlyExercise):
     on: str = field(Basket.rules["on"], default="sum")
     weights: Array = field(Basket.rules["weights"], default=None)
 
+    is_american = True
+
+    def looks(self) -> Event:
+        # A call is exercised just before a dividend, and a put just after.
+        return Event(EVERY_STEP, None, after_jumps=self.kind == "put")
+
+    def steps_per_year(self, model: Any, paths: int) -> Array:
+        """Fitted so that the dates' bias, after `Outlook.value` corrects it, is under half a standard error."""
+        xp = jnp if is_traced(self, model) else np
+        rate = xp.max(
+            xp.asarray([xp.abs(each).max() for each in rates_in((model.rate, getattr(model, "dividend_yield", 0.0)))])
+        )
+        pull = rate * self.maturity**0.5 / (xp.min(model.typical_vol(self.maturity)) + 1e-6)
+        return (8 + paths ** (1 / 3) * xp.clip(pull / 0.3, 0.3, 30) ** (2 / 3)) / (self.maturity + 1e-9)
+
+    def time_to_first_look(self) -> float:
+        # Gamma jumps at the boundary, so its step must be short.
+        return self.maturity / 16
+
 
 class Bermudan(EarlyExercise):
     """A call or put that may be exercised on the dates of `exercise`, and at maturity. A date of 0 is today.
@@ -67,3 +98,6 @@ class Bermudan(EarlyExercise):
     exercise: Any = field(Schedule())
     on: str = field(Basket.rules["on"], default="sum")
     weights: Array = field(Basket.rules["weights"], default=None)
+
+    def looks(self) -> Event:
+        return Event(self.exercise, None)

@@ -91,7 +91,8 @@ class DoubleBarrier(_KnockOption):
     def barriers(self) -> tuple[Array, ...]:
         return self.lower, self.upper
 
-    def largest_step_variance(self) -> Array | None:
+    def steps_per_year(self, model: Any, paths: int) -> Array | None:
         if not isinstance(self.monitoring, str):
             return None
-        return (jnp if is_traced(self) else np).log(self.upper / self.lower) ** 2 / 16
+        xp = jnp if is_traced(self, model) else np
+        return xp.max(4 * model.typical_vol(self.maturity) / xp.log(self.upper / self.lower)) ** 2

@@ -32,13 +32,26 @@ class Basket(Option):
     many_assets = True
 
     def prepare(self, setting: Setting) -> tuple[Vanilla, Array]:
-        if self.weights is None:
-            return self.vanilla(), 1.0 / len(setting.spot) if self.on == "sum" else 1.0
-        return self.vanilla(), setting.for_each_asset("Basket weights", self.weights)
+        return self.vanilla(), weights_of(self, setting)
 
     def grows_with_spot(self) -> bool:
-        return bool(np.any(self.sign * (1.0 if self.weights is None else self.weights) > 0))
+        return is_long_an_asset(self)
 
     def value(self, terms: tuple[Vanilla, Array], state: PyTree, now: Now) -> Array:
         vanilla, weights = terms
-        return now.discount * vanilla.on(_COMBINE[self.on](weights * now.spot))
+        return now.discount * vanilla.on(combined(self.on, weights * now.spot))
+
+
+def combined(on: str, weighted_spots: Array) -> Array:
+    return _COMBINE[on](weighted_spots)
+
+
+def weights_of(option: Any, setting: Setting) -> Array:
+    """The weights of an option that has `on` and `weights`."""
+    if option.weights is None:
+        return 1.0 / len(setting.spot) if option.on == "sum" else 1.0
+    return setting.for_each_asset(f"{type(option).__name__} weights", option.weights)
+
+
+def is_long_an_asset(option: Any) -> bool:
+    return bool(np.any(option.sign * (1.0 if option.weights is None else option.weights) > 0))

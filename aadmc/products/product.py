@@ -34,8 +34,12 @@ class Setting(NamedTuple):
     capacity: int
     #: The model's `log_return`, for a control variate.
     log_return: Callable[[Array], Gaussian]
+    #: Gives, by step, each asset's carry and the rate's accrual.
+    drifts: Callable[[], tuple[Array, Array]]
     #: Gives the contract and its setting before any bump, for what must stand still. That setting has no dates.
     anchor: Callable[[], tuple[Any, "Setting"]]
+    #: When to exercise, once that is trained.
+    policy: PyTree
 
     def for_each_asset(self, name: str, values: Array) -> Array:
         """`values`, checked to be one for all assets or one for each."""
@@ -66,6 +70,8 @@ class Product(Inputs, ABC):
 
     #: Whether the product sees an array with an entry for each asset, rather than one spot. None takes the model's.
     many_assets: ClassVar[bool | None] = False
+    #: Whether the paths follow an exercise policy, which must first be trained.
+    exercises_early: ClassVar[bool] = False
     #: Whether `now.free` is wanted.
     uses_free_normal: ClassVar[bool] = False
     #: Whether a path's value has no kink, so that second-order Greeks may take a tiny step.
@@ -134,8 +140,8 @@ class Product(Inputs, ABC):
                 )
         return min(waits)
 
-    def largest_step_variance(self) -> Array | None:
-        """The most variance of log-spot that one step may have, or None if any will do."""
+    def steps_per_year(self, model: Any, paths: int) -> Array | None:
+        """The fewest steps a year that the product needs, or None if its dates will do."""
         return None
 
     def check_derivatives(self, terms: PyTree, spot: Array) -> None:

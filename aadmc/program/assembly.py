@@ -48,6 +48,7 @@ def assemble(
         state=tuple(jax.tree.leaves(state)),
         factors=factors,
         sampler=sampler,
+        section_slot=slot_numbers(data).section,
         start=start,
         phases=tuple(traced),
         finish=finish,

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from aadmc.products.exercise.following import Following
 from aadmc.products.product import Product
 from aadmc.random.samplers import Sampler
 
@@ -15,5 +16,7 @@ class Estimator(NamedTuple):
 
     def variant_of(self, contract: Product) -> Product:
         """What the paths run in place of the contract."""
+        if contract.exercises_early:
+            return Following(contract)
         product = (self.conditioned and contract.conditioned()) or contract
         return (self.controlled and product.controlled()) or product

@@ -12,7 +12,7 @@ from aadmc.core.guarded import root
 from aadmc.core.protocol import OftenZero, PerStep
 from aadmc.core.rules import refuse
 from aadmc.core.types import Array, PyTree
-from aadmc.market.curves import discount
+from aadmc.market.curves import accrual, discount
 from aadmc.models.model import Model
 from aadmc.products.product import Product, Setting
 from aadmc.program.path_program import Slot
@@ -35,6 +35,8 @@ class PathData(NamedTuple):
     #: For each event: whether it is due, and the position of its date in its schedule.
     due: list[PyTree]
     position: list[PyTree]
+    #: A back end puts the number of the path's section here.
+    section: Array
     #: The bridge's tables, for Sobol points.
     bridge: Tables | None
     #: Whether the step before ended on none of the product's dates, and the least deviation to condition on.
@@ -58,6 +60,7 @@ def prepare(
     timeline: Timeline,
     accuracy: Accuracy,
     bridge: Bridge | None,
+    policy: PyTree,
 ) -> PathData:
     """The data for padded inputs. `anchor` holds the contract and the model before any bump."""
     (product, model), grid, own = inputs, timeline.grid, len(inputs[1].events())
@@ -67,8 +70,13 @@ def prepare(
         market = (model.spot, model.typical_vol(product.maturity))
         spot, vol = (as_seen(product, jnp.broadcast_to(each, jnp.shape(model.spot))) for each in market)
         jumps_at_maturity = jnp.any(jnp.stack(jumps)) if jumps else None
+
+        def drifts() -> tuple[Array, Array]:
+            carry = model.carry(grid)
+            return carry.reshape(len(carry), -1), accrual(model.rate, grid)
+
         run = (accuracy.paths, jumps_at_maturity, grid.dates, len(grid.times) - 1)
-        return Setting(spot, model.rate, vol, model.mixing(), *run, model.log_return, anchor)
+        return Setting(spot, model.rate, vol, model.mixing(), *run, model.log_return, drifts, anchor, policy)
 
     setting = setting_of(product, model, lambda: (anchor[0], setting_of(*anchor, None)))
     on_date = functools.reduce(jnp.logical_or, timeline.due[own:], jnp.zeros(len(grid.times) - 1, bool))
@@ -85,6 +93,7 @@ def prepare(
         discount=PerStep(discount(model.rate, grid.times[1:])),
         due=[PerStep(due) for due in timeline.due],
         position=[PerStep(jnp.maximum(jnp.cumsum(due, dtype=np.int32) - 1, 0)) for due in timeline.due],
+        section=jnp.zeros((), np.int32),
         bridge=bridge and bridge.prepare(timeline.shares, timeline.steps, accuracy.points),
         resumes=PerStep(~jnp.roll(on_date, 1)),
         least_deviation=lax.stop_gradient(least),

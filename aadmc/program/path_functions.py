@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from aadmc.core.jumps import Reader, unknown
-from aadmc.core.protocol import Noise, Now
+from aadmc.core.protocol import Event, Noise, Now
 from aadmc.core.rules import InputError, refuse
 from aadmc.core.types import Array, PyTree
 from aadmc.models.model import Model
@@ -33,7 +34,8 @@ class _State(NamedTuple):
 PathFunction = Callable[[PathData, Any, Noise, Array], PyTree]
 
 
-class PathFunctions(NamedTuple):
+@dataclass
+class PathFunctions:
     """The path functions of a product under a model."""
 
     product: Product
@@ -60,7 +62,7 @@ class PathFunctions(NamedTuple):
             groups.insert(0, ([self._enter_part], slots.bridge.starts))
         events = enumerate((*self.model.events(), *self.product.events()))
         for number, event in sorted(events, key=lambda pair: (pair[0] >= jumps, not pair[1].first)):
-            if isinstance(event.schedule, str) or event.handler is None:
+            if _runs_in_the_move(event) or event.handler is None:
                 continue
             guard = None if self.outline.every_step[number] else slots.due[number]
             function = functools.partial(self._jump if number < jumps else self._observe, event.handler, number, guard)
@@ -70,8 +72,11 @@ class PathFunctions(NamedTuple):
                 groups.append(([function], guard))
         return [(functools.partial(_in_turn, functions), guard) for functions, guard in groups]
 
+    def at_maturity(self, data: PathData, state: _State) -> Now:
+        return self._now(data, state)._replace(time=data.maturity, discount=data.final_discount)
+
     def finish(self, data: PathData, state: _State, noise: Noise, step: Array) -> list[Array]:
-        now = self._now(data, state)._replace(time=data.maturity, discount=data.final_discount)
+        now = self.at_maturity(data, state)
         value = self.product.value(data.terms, state.product, now)
         hard = self.product.unsmoothed_value(data.terms, state.product, now)
         excess = [] if hard is None else [value - hard]
@@ -106,7 +111,8 @@ class PathFunctions(NamedTuple):
             raise refuse(f"The shape from {type(self.model).__name__}.observe", log_return.shape, fix)
         seen = as_seen(self.product, log_return)
         free = state.free and law_of(state.free, seen, data.least_deviation)
-        return Now(seen, data.spot, data.time, data.discount, free=free)
+        hidden = self.model.hidden(state.model) if self.product.exercises_early else None
+        return Now(seen, data.spot, data.time, data.discount, hidden=hidden, section=data.section, free=free)
 
     def _enter_part(self, data: PathData, state: _State, noise: Noise, step: Array) -> _State:
         assert self.bridge and data.bridge and state.bridge
@@ -128,9 +134,11 @@ class PathFunctions(NamedTuple):
             normal, deviation = move.free
             state = state._replace(free=state.free.after(normal, as_seen(self.product, deviation), data.resumes))
         own = Noise(noise.normals[normals:], noise.uniforms[uniforms:])
-        now = self._now(data, state)._replace(index=step, previous=previous, variance=variance, noise=own)
+        now = self._now(data, state)._replace(
+            index=step, previous=previous, variance=variance, normals=noise.normals[:normals], noise=own
+        )
         for event in self.product.events():
-            if isinstance(event.schedule, str) and event.handler:
+            if _runs_in_the_move(event) and event.handler:
                 state = state._replace(product=event.handler(data.terms, state.product, now))
         return state
 
@@ -145,6 +153,10 @@ class PathFunctions(NamedTuple):
     ) -> _State:
         now = self._now(data, state)._replace(index=step if guard is None else data.position[number])
         return state._replace(product=handler(data.terms, state.product, now))
+
+
+def _runs_in_the_move(event: Event) -> bool:
+    return isinstance(event.schedule, str) and not event.after_jumps
 
 
 def _in_turn(functions: list[PathFunction], data: PathData, state: _State, noise: Noise, step: Array) -> _State:

@@ -56,6 +56,8 @@ class PathProgram:
     state: tuple[jax.ShapeDtypeStruct, ...]
     factors: Factors
     sampler: Sampler
+    #: The slot in which a back end puts the number of each section.
+    section_slot: int
     #: Runs at step 0, with no noise, and with the words of `Source.start` in place of a state.
     start: Stage
     phases: tuple[Stage, ...]

@@ -10,6 +10,8 @@ from aadmc.random.samplers import Sampler
 MAX_PATHS = 2**50
 PILOT_PATHS = 256
 SCRAMBLES = 64
+# With early exercise each section has a policy of its own, and more would leave each too few training paths.
+POLICIES = 16
 
 
 def section_count(paths: int, inputs: int, sampler: Sampler) -> int:
@@ -49,6 +51,7 @@ def mean_and_error(sums: Array, sizes: Array) -> Array:
     mean = sums.sum(axis=0) / paths
     weights = sizes[:, None]
     scatter = ((sums - weights * mean) ** 2 / jnp.maximum(weights, 1)).sum(axis=0)
-    error = jnp.sqrt(scatter / jnp.maximum((sizes > 0).sum() - 1, 1) / paths)
+    # Two sections fewer than for the variance give the spread of Student's t, so that intervals cover as a normal's.
+    error = jnp.sqrt(scatter / jnp.maximum((sizes > 0).sum() - 3, 1) / paths)
     # Identical paths leave only the rounding of the sums, which is no sampling error.
     return jnp.stack([mean, jnp.where(error <= 1e-15 * jnp.abs(mean), 0.0, error)])

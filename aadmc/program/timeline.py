@@ -8,7 +8,7 @@ import numpy as np
 
 from aadmc.core.guarded import ratio
 from aadmc.core.padding import Padded, capacity_for
-from aadmc.core.protocol import Dates, Grid
+from aadmc.core.protocol import EVERY_STEP, Dates, Grid
 from aadmc.core.rules import MAX_DATES, date_count, refuse
 from aadmc.core.types import Array, is_traced
 from aadmc.models.model import Model
@@ -46,11 +46,12 @@ def _schedules(product: Product, model: Model) -> list[Any]:
 
 
 def _is_continuous(product: Product, model: Model) -> bool:
-    return any(isinstance(schedule, str) for schedule in _schedules(product, model))
+    return any(isinstance(each, str) and each != EVERY_STEP for each in _schedules(product, model))
 
 
-def steps_are_exact(product: Product, model: Model) -> bool:
-    return model.has_exact_steps(_is_continuous(product, model))
+def is_exact(product: Product, model: Model) -> bool:
+    """Whether there is no bias from time steps or from an exercise policy."""
+    return not product.exercises_early and model.has_exact_steps(_is_continuous(product, model))
 
 
 def step_density(product: Product, model: Model, paths: Array, requested: Array | None) -> Array | None:
@@ -60,11 +61,9 @@ def step_density(product: Product, model: Model, paths: Array, requested: Array 
         raise refuse("MonteCarlo steps_per_year", requested, f"it must give at most {MAX_DATES:,} steps in all")
     if requested is None:
         density = model.steps_per_year(product.maturity, paths, _is_continuous(product, model))
-    largest = product.largest_step_variance()
-    if largest is None:
+    needed = product.steps_per_year(model, paths)
+    if needed is None:
         return density
-    needed = model.typical_vol(product.maturity) ** 2 / largest
-    needed = needed if isinstance(needed, float) else needed.max()
     return needed if density is None else (jnp if is_traced(needed, density) else np).maximum(needed, density)
 
 
@@ -137,13 +136,14 @@ def _candidates(capacity: int, inputs: Any, anchor: Any) -> list[Padded]:
     """Every schedule's times, and last the maturity."""
     product, model = inputs
     maturity, lists = product.maturity, []
-    for (schedule, handler, _), anchored in zip((*model.events(), *product.events()), _schedules(*anchor), strict=True):
+    events = zip((*model.events(), *product.events()), _schedules(*anchor), strict=True)
+    for number, ((schedule, handler, *_), anchored) in enumerate(events):
         if isinstance(schedule, str):
             continue
         times = schedule if isinstance(schedule, Padded) else Padded(schedule, len(schedule))
         if times.values is None:
             times = times._replace(values=jnp.arange(1, capacity + 1) * (maturity / times.count))
-        elif handler is None:
+        elif handler is None and number < len(model.events()):
             # Times that only shape the steps stretch with the maturity, which keeps its derivative quiet.
             fixed = anchored.values if isinstance(anchored, Padded) else anchored
             times = times._replace(values=ratio(fixed, anchor[0].maturity, 1.0) * maturity)

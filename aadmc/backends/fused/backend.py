@@ -38,7 +38,7 @@ class FusedBackend:
         summed = sorted({deposit.entry.slot for plan in self.plans for deposit in plan.deposits()} - {OUTPUTS})
         sums, end = lay_out({OUTPUTS: program.outputs} | {index: sizes[index] for index in summed})
         whole_vectors = -(-end // target.lanes) * target.lanes
-        self.layout = Layout(self._reals | self._integers, sums, whole_vectors, program.capacity)
+        self.layout = Layout(self._reals | self._integers, sums, whole_vectors, program.capacity, program.section_slot)
 
         self.scratch = write_kernel(self.plans, target, self.layout, target.source(program.dtype, program.sampler))
         self.compiled = target.compile(max(plan.reverse.carried_values() if plan.reverse else 0 for plan in self.plans))

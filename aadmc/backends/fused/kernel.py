@@ -85,6 +85,7 @@ class Layout(NamedTuple):
     sums: Mapping[int, int]
     sums_size: int
     capacity: int
+    section_slot: int
 
 
 def write_kernel(plans: Sequence[Plan], target: Target, layout: Layout, source: Source) -> int:
@@ -114,7 +115,7 @@ def write_kernel(plans: Sequence[Plan], target: Target, layout: Layout, source: 
             scratch=scratch,
             totals=Totals(scratch, number, layout.sums, layout.sums_size, fixed),
             source=source,
-            read=functools.partial(read_data, target=target, offsets=layout.data),
+            read=functools.partial(read_data, target=target, offsets=layout.data, given={layout.section_slot: section}),
         )
         count = minimum(in_section - skipped, share)
         with code.when(count > 0):

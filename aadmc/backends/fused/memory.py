@@ -25,10 +25,12 @@ def lay_out(sizes: Mapping[int, int], start: int = 0) -> tuple[dict[int, int], i
     return offsets, start
 
 
-def read_data(node: Node, target: Target, offsets: Mapping[int, int]) -> Node:
-    """A "load" node as a read from the kernel's arguments. Other nodes pass through."""
+def read_data(node: Node, target: Target, offsets: Mapping[int, int], given: Mapping[int, Node]) -> Node:
+    """A "load" node as a read from the kernel's arguments, unless its slot is `given`. Other nodes pass through."""
     if node.op != "load":
         return node
+    if node.detail.slot in given:
+        return given[node.detail.slot]
     entry, stored = node.detail, _stored(node.dtype)
     array = address(target.reals if stored.kind == "f" else target.integers, whole(offsets[entry.slot]), stored)
     row = make("fetch", stored, address(array, node.args[0], stored), detail=entry.width)

@@ -56,16 +56,18 @@ class XlaBackend:
         tiles = -(-work.count.max() // tile)
         keys = lax.optimization_barrier(self.style.source.keys(work.key))
 
-        def section(extent: tuple[Array, Array]) -> Sums:
+        def section(extent: tuple[Array, Array, Array]) -> Sums:
+            own = arrays | {self.program.section_slot: extent[2]}
+
             def add_tile(number: Array, total: Sums) -> Sums:
                 offset = number * tile + jnp.arange(tile, dtype=np.int32)
                 paths = Tile(self.program, self.style, keys, work.steps, extent[0] + offset.astype(np.uint64))
-                return jax.tree.map(jnp.add, total, self._sums(paths, arrays, offset < extent[1]))
+                return jax.tree.map(jnp.add, total, self._sums(paths, own, offset < extent[1]))
 
             adjoints = {index: jnp.zeros(data[index].shape) for index in self.wanted}
             return lax.fori_loop(0, tiles, add_tile, Sums(jnp.zeros(self.program.outputs), adjoints))
 
-        extents = (work.first, work.count)
+        extents = (work.first, work.count, np.arange(len(work.count), dtype=np.int32))
         return lax.map(section, extents) if self.on_cpu else jax.vmap(section)(extents)
 
     def _sums(self, tile: Tile, arrays: dict[int, Array], valid: Array) -> Sums:

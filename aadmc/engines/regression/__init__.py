@@ -1,0 +1,1 @@
+"""Fits exercise policies by regression on training paths, and bounds what they miss."""

@@ -1,0 +1,1 @@
+"""Early exercise along a path: what a policy sees, and how it is recorded and followed."""

@@ -1,0 +1,82 @@
+"""Records on each exercise date what a regression needs."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from aadmc.core.guarded import ratio, root
+from aadmc.core.protocol import Event, Now, PerStep
+from aadmc.core.types import Array
+from aadmc.products.exercise.outlook import Outlook, Terms
+from aadmc.products.product import Setting
+from aadmc.products.variant import Variant
+
+# Displaced paths start up to this many deviations in the money.
+_DEEPEST = 1.2
+
+
+class Record(NamedTuple):
+    #: What exercise is worth today, which is 0 out of the money.
+    value: Array
+    variables: Array
+    #: The gains of some hedges since the date before. Each has mean 0, so a regression can take out their noise.
+    gains: Array
+
+
+class _Terms(NamedTuple):
+    own: Terms
+    carry: Array
+
+
+class _State(NamedTuple):
+    latest: Record | None
+    exposures: Array
+    gains: Array
+
+
+class Recording(Variant):
+    many_assets = True
+    exercises_early = True
+
+    def prepare(self, setting: Setting) -> _Terms:
+        return _Terms(Outlook.terms_of(self.contract, setting), PerStep(setting.drifts()[0]))
+
+    def events(self) -> tuple[Event, ...]:
+        each_step, looks = self.contract.events()
+        return each_step._replace(handler=self._hedge), looks._replace(handler=self._look)
+
+    def _today(self, terms: _Terms) -> Outlook:
+        return Outlook(self.contract, terms.own, 0, jnp.zeros_like(terms.own.spot))
+
+    def displacement(self, terms: _Terms, uniform: Array) -> Array:
+        """A log-return from which a path would soon meet the exercise boundary, wherever today's spot is."""
+        own, (strike, sign) = terms.own, (terms.own.vanilla.strike, self.contract.sign)
+        underlying = strike + sign * self._today(terms).gain
+        to_strike = jnp.log(jnp.where(strike * underlying > 0, ratio(abs(strike), abs(underlying), 1.0), 1.0))
+        return to_strike + sign * (_DEEPEST * uniform) * own.vol * root(own.maturity)
+
+    def begin(self, terms: _Terms, now: Now) -> _State:
+        return self._look(terms, _State(None, None, 0.0), now._replace(index=-1))
+
+    def _hedge(self, terms: _Terms, state: _State, now: Now) -> _State:
+        surprise = jnp.exp(now.log_return) - jnp.exp(now.previous + terms.carry)
+        gains = (state.exposures * surprise).sum(axis=-1)
+        # The model's own normals stand in for a hedge of what it hides, such as a variance.
+        gains = jnp.concatenate([gains, now.normals * jnp.sqrt(now.variance.sum())]) if len(now.hidden) else gains
+        return state._replace(gains=state.gains + now.discount * gains)
+
+    def _look(self, terms: _Terms, state: _State, now: Now) -> _State:
+        outlook = Outlook(self.contract, terms.own, now.index + 1, now.log_return)
+        variables = jnp.stack([variable for variable, _ in outlook.variables(now.hidden)])
+        return _State(Record(outlook.value(), variables, state.gains), outlook.exposures(), jnp.zeros_like(state.gains))
+
+    def value(self, terms: _Terms, state: _State, now: Now) -> Array:
+        return now.discount * jnp.maximum(self._today(terms)._replace(log_return=now.log_return).gain, 0.0)
+
+    def records(self, terms: _Terms, state: _State, now: Now) -> tuple[Record, Record]:
+        """The latest date's record, and that of the maturity if this step is the last."""
+        assert state.latest is not None
+        return state.latest, Record(self.value(terms, state, now), state.latest.variables, state.gains)
+
+    def weights(self, terms: _Terms, now: Now) -> tuple[float, ...]:
+        return tuple(weight for _, weight in self._today(terms).variables(now.hidden))
