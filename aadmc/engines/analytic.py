@@ -84,8 +84,8 @@ class _Compiled:
 
     def __init__(self, formula: Formula, padded: Form) -> None:
         self._formula, self._padded = formula, padded
-        self.derivatives = jit_quickly(self._derivatives, optimise=False, static_argnums=1)
-        self.summary = jit_quickly(self._summary, optimise=False)
+        self.derivatives = jit_quickly(self._derivatives, level=0, static_argnums=1)
+        self.summary = jit_quickly(self._summary, level=0)
 
     def _price(self, vector: Array) -> Array:
         return self._formula.price(*self._padded.unpack(jnp.asarray(vector)))

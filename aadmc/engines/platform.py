@@ -35,12 +35,10 @@ def default_device() -> Any:
     return checked_device("jax_default_device", jax.default_device.value) or jax.local_devices()[0]
 
 
-def jit_quickly(function: Callable[..., Any], optimise: bool = True, **settings: Any) -> Callable[..., Any]:
+def jit_quickly(function: Callable[..., Any], level: int = 1, **settings: Any) -> Callable[..., Any]:
     """`jax.jit` of a function of a vector, with less of a wait. Inside the caller's program, its options hold."""
-    # Over small arrays, the first level of optimisation runs as fast as the last.
-    options = _quick_options() | (
-        {"xla_backend_optimization_level": int(optimise)} if jax.default_backend() == "cpu" else {}
-    )
+    # Over small arrays, the first `level` of optimisation runs as fast as the last.
+    options = _quick_options() | ({"xla_backend_optimization_level": level} if jax.default_backend() == "cpu" else {})
     alone, nested = jax.jit(function, compiler_options=options, **settings), jax.jit(function, **settings)
 
     def call(vector: Array, *rest: Any) -> Any:

@@ -13,6 +13,7 @@ from aadmc.program.timeline import Outline
 
 _FEWEST = 512
 _FEW_DATES = 16
+_PRICED_FOR_EACH = 16
 # The most paths times dates for one policy, which bounds the memory.
 _MOST_HELD = 2**26
 
@@ -20,8 +21,11 @@ _MOST_HELD = 2**26
 def syllabus_for(padded: Form, outline: Outline, option: Any, model: Model, paths: int, device: Any) -> Syllabus:
     """A policy's loss falls as 1 / its paths. Sizes are powers of four, so that few need compiling."""
     room = 1 + (outline.capacity if option.is_american else capacity_for(date_count(option.exercise)))
-    share = 1 / 16 if model.factors().normals == 1 else 1 / 8
-    # A hedge takes less noise out of a long wait, and few dates cost little.
-    more = 1 if option.is_american or date_count(option.exercise) > _FEW_DATES else 4
-    wanted = max(min(share * paths / POLICIES, _MOST_HELD / room) / _FEWEST, 1) * more
-    return Syllabus(padded, outline, _FEWEST * 4 ** round(math.log(wanted, 4)), room, device)
+    # More variables take more terms, and a hedge takes less noise out of a long wait.
+    more = (
+        4
+        if model.factors().normals > 1 or (not option.is_american and date_count(option.exercise) <= _FEW_DATES)
+        else 1
+    )
+    wanted = max(min(paths / (_PRICED_FOR_EACH * POLICIES), _MOST_HELD / (more * room)) / _FEWEST, 1)
+    return Syllabus(padded, outline, _FEWEST * more * 4 ** round(math.log(wanted, 4)), room, device)

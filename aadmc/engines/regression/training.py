@@ -14,6 +14,7 @@ from jax import lax
 from aadmc.core.protocol import Noise
 from aadmc.core.types import Array
 from aadmc.engines.packing import Form
+from aadmc.engines.platform import jit_quickly
 from aadmc.engines.preparation import Preparation
 from aadmc.engines.regression.fit import Basis, Fit, fit_backwards
 from aadmc.engines.regression.walk import Walk
@@ -70,7 +71,7 @@ class Training:
             functions.weights, highest_power=8 if syllabus.paths < 2048 else 12 if syllabus.paths < 32768 else 15
         )
         self.is_american = self._preparation.contract.is_american
-        self.fits = jax.jit(self._fits)
+        self.fits = jit_quickly(self._fits)
         self._policy_of = jax.jit(self.basis.policy)
 
     @functools.cached_property

@@ -29,7 +29,7 @@ class Programs:
     def __init__(self, padded: Form, settings: Settings, capacity: int, platform: str) -> None:
         self.padded, self.settings, self.capacity = padded, settings, capacity
         self.prices, self.figures = jit_quickly(self._prices), jit_quickly(self._figures)
-        self.headline = jit_quickly(self._headline, optimise=False)
+        self.headline = jit_quickly(self._headline, level=0)
 
         model = padded.unpack(np.zeros(padded.size))[1]
         dividends = 0 if model.dividends is None else len(model.dividends.times.values)

@@ -62,7 +62,7 @@ class Recording(Variant):
         surprise = jnp.exp(now.log_return) - jnp.exp(now.previous + terms.carry)
         gains = (state.exposures * surprise).sum(axis=-1)
         # The model's own normals stand in for a hedge of what it hides, such as a variance.
-        gains = jnp.concatenate([gains, now.normals * jnp.sqrt(now.variance.sum())]) if len(now.hidden) else gains
+        gains = jnp.concatenate([gains, now.normals]) if len(now.hidden) else gains
         return state._replace(gains=state.gains + now.discount * gains)
 
     def _look(self, terms: _Terms, state: _State, now: Now) -> _State:
