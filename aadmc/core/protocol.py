@@ -39,6 +39,8 @@ class Event(NamedTuple):
     first: bool = False
     #: Whether a handler of every step waits for the model's jumps, as one of dates does.
     after_jumps: bool = False
+    #: Whether the times are shares of the maturity.
+    in_shares: bool = False
 
 
 class Dates(NamedTuple):

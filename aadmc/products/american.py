@@ -16,6 +16,9 @@ from aadmc.products.basket import Basket, is_long_an_asset
 from aadmc.products.option import Option
 from aadmc.products.product import Setting
 
+# As shares of the maturity. A spot near the boundary meets it soon, and long first steps would bias its Greeks.
+_FIRST_STEPS = 0.1 * (np.arange(1, 13) / 12) ** 2
+
 
 class EarlyExercise(Option):
     """Pays on exercise what a `Basket` with the same `on` and `weights` would pay at maturity."""
@@ -67,6 +70,9 @@ class American(EarlyExercise):
     weights: Array = field(Basket.rules["weights"], default=None)
 
     is_american = True
+
+    def events(self) -> tuple[Event, ...]:
+        return Event(_FIRST_STEPS, None, in_shares=True), *super().events()
 
     def looks(self) -> Event:
         # A call is exercised just before a dividend, and a put just after.

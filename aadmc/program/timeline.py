@@ -137,13 +137,16 @@ def _candidates(capacity: int, inputs: Any, anchor: Any) -> list[Padded]:
     product, model = inputs
     maturity, lists = product.maturity, []
     events = zip((*model.events(), *product.events()), _schedules(*anchor), strict=True)
-    for number, ((schedule, handler, *_), anchored) in enumerate(events):
+    for number, (event, anchored) in enumerate(events):
+        schedule = event.schedule
         if isinstance(schedule, str):
             continue
         times = schedule if isinstance(schedule, Padded) else Padded(schedule, len(schedule))
         if times.values is None:
             times = times._replace(values=jnp.arange(1, capacity + 1) * (maturity / times.count))
-        elif handler is None and number < len(model.events()):
+        elif event.in_shares:
+            times = times._replace(values=times.values * maturity)
+        elif event.handler is None and number < len(model.events()):
             # Times that only shape the steps stretch with the maturity, which keeps its derivative quiet.
             fixed = anchored.values if isinstance(anchored, Padded) else anchored
             times = times._replace(values=ratio(fixed, anchor[0].maturity, 1.0) * maturity)

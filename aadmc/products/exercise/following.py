@@ -44,8 +44,8 @@ class Following(Variant):
         return _Terms(Outlook.terms_of(self.contract, setting), setting.policy)
 
     def events(self) -> tuple[Event, ...]:
-        each_step, looks = self.contract.events()
-        return each_step, looks._replace(handler=self._look)
+        *others, looks = self.contract.events()
+        return *others, looks._replace(handler=self._look)
 
     def init(self, terms: _Terms, uniform: Array) -> _Exercise:
         # Every section takes the same decision today, and it depends on no variable.

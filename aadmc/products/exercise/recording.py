@@ -42,8 +42,8 @@ class Recording(Variant):
         return _Terms(Outlook.terms_of(self.contract, setting), PerStep(setting.drifts()[0]))
 
     def events(self) -> tuple[Event, ...]:
-        each_step, looks = self.contract.events()
-        return each_step._replace(handler=self._hedge), looks._replace(handler=self._look)
+        *others, each_step, looks = self.contract.events()
+        return *others, each_step._replace(handler=self._hedge), looks._replace(handler=self._look)
 
     def _today(self, terms: _Terms) -> Outlook:
         return Outlook(self.contract, terms.own, 0, jnp.zeros_like(terms.own.spot))
