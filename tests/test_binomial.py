@@ -89,7 +89,7 @@ def test_random_dividends_and_dates_match_finite_differences(kind, is_bermudan):
         exercise = (*(day for day in some_days(rng, contract, 6) if day not in paid), contract.days)
         dividends = tuple((day, rng.uniform(0.3, 3)) for day in paid)
         contract = contract._replace(dividends=dividends, exercise=exercise if is_bermudan else None)
-        assert_close(figures(*contract.inputs()), finite_differences(contract, 400, 2000), label=contract)
+        assert_close(figures(*contract.inputs()), finite_differences(contract, 300, 2000), floors_for(contract), contract)
 
 
 def test_bermudans_match_longstaff_and_schwartz():

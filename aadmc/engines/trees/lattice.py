@@ -17,7 +17,7 @@ from aadmc.core.types import Array
 from aadmc.engines.trees.dates import Dates, dates_of
 from aadmc.engines.trees.exercise import ROUNDING, best_of, gain_and_cost, premium
 from aadmc.engines.trees.interpolation import interpolate
-from aadmc.engines.trees.last_step import expected_payoff
+from aadmc.engines.trees.last_steps import expected_payoff
 from aadmc.engines.trees.levels import MARGIN, REACH, Levels, Rights, half_width
 from aadmc.market.curves import ZeroCurve, log_discount, zero_rate
 from aadmc.market.vols import VolCurve, total_variance
@@ -52,8 +52,8 @@ class Segment(NamedTuple):
 
     @property
     def by_formula(self) -> Array:
-        """Whether its last step is Black's formula."""
-        return self.is_last & (self.steps > 0)
+        """How many of its steps Black's formula takes. With only one, Greeks would still ripple by 0.1%."""
+        return jnp.where(self.is_last, jnp.minimum(self.steps, 2), 0)
 
 
 def first_vol(vol: Any) -> Array:
@@ -115,7 +115,7 @@ class Lattice(NamedTuple):
         if values is None:
             return self._before_maturity(segment, steps)
         on_date = self._on_date(segment, later, values, steps)
-        return jnp.where(segment.by_formula, self._before_maturity(segment, steps), on_date)
+        return jnp.where(segment.by_formula > 0, self._before_maturity(segment, steps), on_date)
 
     def levels(self, segment: Segment, steps: int) -> Levels:
         up, count = jnp.exp(2 * segment.move), segment.steps - segment.by_formula
@@ -139,14 +139,15 @@ class Lattice(NamedTuple):
         return price + 0 * lax.stop_gradient(waiting), exercised
 
     def _before_maturity(self, segment: Segment, steps: int) -> Array:
-        level = jnp.maximum(segment.steps - 1, 0)
+        level = segment.steps - segment.by_formula
+        deviation = segment.move * jnp.sqrt(jnp.maximum(segment.by_formula, 1).astype(float))
         middle = self._log_middle(segment, level)
         nodes = _bounded_exp(middle) * self._nodes(segment, steps)[MARGIN:-MARGIN]
         received, paid = self._legs_at(segment.end)
         is_call, is_american = self.product.kind == "call", isinstance(self.product, American)
 
         def expected(received: Array, paid: Array) -> Array:
-            return expected_payoff(received, paid, nodes, middle, segment.move)
+            return expected_payoff(received, paid, nodes, middle, segment.move, deviation)
 
         # A dividend at maturity raises the strike, but takes the spot no lower than 0.
         if self.model.dividends is None or (is_call and is_american):
