@@ -18,7 +18,7 @@ from aadmc.backends.choice import compiler_lock
 from aadmc.backends.fused import host
 from aadmc.backends.fused.code import Variable, address, whole
 from aadmc.backends.fused.cpu import CpuTarget
-from aadmc.backends.fused.graph import F64, I32, Node, Operand, apply, constant, maximum, select
+from aadmc.backends.fused.graph import F64, I32, Node, Operand, apply, constant, maximum, minimum, select
 from aadmc.backends.fused.lowering import lower
 from aadmc.backends.fused.target import Target
 from aadmc.core.types import Array
@@ -97,6 +97,10 @@ class _Writer(CpuTarget):
         # Of the level last made: the lowest position stored, and the lowest that is not exercised.
         stored, held = (code.variable(I32, False, self._span(self.steps)[0]) for _ in range(2))
         self._record(self.steps, stored.get(), stored.get())
+        # Above this position every value is 0, and an average leaves it so.
+        highest = code.variable(I32, False, self._span(self.steps)[1])
+        with code.while_(lambda: apply("eq", self._get(self.values, highest.get()), 0.0) & (highest.get() > 0)):
+            highest.set(highest.get() - 1)
         for done in code.loop(0, self.steps):
             level = self.steps - done - 1
             bottom, top = self._span(level)
@@ -104,7 +108,8 @@ class _Writer(CpuTarget):
             self._complete(level + 1, stored.get(), start)
             stored.set(start)
             plain = self._decide(level, start, top, held) if self.american else start
-            self._average(self.values, self.values, plain, top)
+            highest.set(maximum(highest.get(), plain))
+            self._average(self.values, self.values, plain, minimum(top, highest.get()))
         self._complete(whole(0), stored.get(), self._span(whole(0))[0])
 
     def _first_undecided(self, level: Node, held: Node, bottom: Node) -> Node:

@@ -31,6 +31,7 @@ _LEAST_LEFT = 1e-12
 _FLAT_VARIANCE = 20.0
 _LARGEST_EXPONENT = 200.0
 _BLOCK = 32
+_SHORT = 8
 
 
 class Segment(NamedTuple):
@@ -181,7 +182,9 @@ class Lattice(NamedTuple):
         return _diffuse(jnp.where(segment.listed | is_american, best, waiting), segment)
 
     def _nodes(self, segment: Segment, steps: int) -> Array:
-        return _bounded_exp(2 * segment.move * self.offsets(steps, MARGIN))
+        offsets = self.offsets(steps, MARGIN)
+        coarse, fine = (_bounded_exp(2 * segment.move * each) for each in (offsets[::_SHORT], np.arange(_SHORT)))
+        return _products(coarse, fine)[: len(offsets)]
 
     def _taper(self, segment: Segment) -> Array:
         """Where drift outruns diffusion, the time value is no parabola, and the smoothing fades."""
@@ -224,13 +227,13 @@ class Lattice(NamedTuple):
         if any(isinstance(each, ZeroCurve | VolCurve) for each in vars(self.model).values()):
             tables = [jnp.exp(log) for log in logs(jnp.minimum(levels, segment.steps))]
             return [amount * table for amount, table in zip(amounts, tables, strict=True)]
-        # In a flat market the logarithms are linear, so two short tables of exponentials multiply into a long one.
+        # In a flat market the logarithms are linear in the level.
         coarse, fine = (
             logs(jnp.minimum(levels[::_BLOCK], segment.steps)),
             logs(jnp.minimum(levels[:_BLOCK], segment.steps)),
         )
         return [
-            jnp.outer(*lax.optimization_barrier((amount * jnp.exp(first), jnp.exp(rest - rest[0])))).ravel()
+            _products(amount * jnp.exp(first), jnp.exp(rest - rest[0]))
             for amount, first, rest in zip(amounts, coarse, fine, strict=True)
         ]
 
@@ -251,6 +254,11 @@ class Lattice(NamedTuple):
 
 def _bounded_exp(logs: Array) -> Array:
     return jnp.exp(jnp.clip(logs, -_LARGEST_EXPONENT, _LARGEST_EXPONENT))
+
+
+def _products(coarse: Array, fine: Array) -> Array:
+    """A long geometric series from two short ones. The barrier stops XLA from redoing their exponentials."""
+    return jnp.outer(*lax.optimization_barrier((coarse, fine))).ravel()
 
 
 def _after_dividends(drops: Array, variances: Array) -> Array:
