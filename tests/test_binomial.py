@@ -74,9 +74,8 @@ def test_greeks_hold_up_to_the_exercise_boundary():
 
 
 def test_an_american_call_with_cash_dividends_matches_finite_differences():
-    for dividends in (((90, 2), (364, 3)), ((1, 4),)):
-        contract = Contract("call", 100, 95, 365, 0.25, 0.04, dividends=dividends)
-        assert_close(figures(*contract.inputs()), finite_differences(contract), floors_for(contract), contract)
+    contract = Contract("call", 100, 95, 365, 0.25, 0.04, dividends=((1, 4), (90, 2), (364, 3)))
+    assert_close(figures(*contract.inputs()), finite_differences(contract, 365, 600))
 
 
 @pytest.mark.slow
@@ -89,7 +88,9 @@ def test_random_dividends_and_dates_match_finite_differences(kind, is_bermudan):
         exercise = (*(day for day in some_days(rng, contract, 6) if day not in paid), contract.days)
         dividends = tuple((day, rng.uniform(0.3, 3)) for day in paid)
         contract = contract._replace(dividends=dividends, exercise=exercise if is_bermudan else None)
-        assert_close(figures(*contract.inputs()), finite_differences(contract, 300, 2000), floors_for(contract), contract)
+        assert_close(
+            figures(*contract.inputs()), finite_differences(contract, 300, 2000), floors_for(contract), contract
+        )
 
 
 def test_bermudans_match_longstaff_and_schwartz():
@@ -112,8 +113,11 @@ def test_bermudans_match_longstaff_and_schwartz():
 
 
 def test_a_short_put_deep_in_the_money():
-    # QuantLib's figures for a case that other libraries price at its intrinsic value.
+    # A case that other libraries got wrong. QuantLib's finite differences confirm the figures.
     risk = TREE.greeks(am.American("put", 0.5, 8 / 365), am.BlackScholes(0.28, 1.7, 0.05))
+    assert finite_differences(Contract("put", 0.28, 0.5, 8, 1.7, 0.05), 50)["price"] == pytest.approx(
+        0.220136, abs=2e-6
+    )
     assert risk.price == pytest.approx(0.220136, abs=2e-6)
     assert (risk.vega, risk.rho) == pytest.approx((0.00119, -0.0028), rel=0.02)
 
@@ -268,8 +272,10 @@ def test_dividends_today_at_maturity_after_it_and_beyond_the_spot():
 
 @pytest.mark.slow
 def test_the_spot_drops_by_a_dividend_and_nothing_is_escrowed():
-    # QuantLib's finite differences give 1.6877 if the spot drops, and its formula 1.185930 if the dividend is escrowed.
+    # Escrowing the dividend would give 1.185930.
     model = am.BlackScholes(100, 0.2, 0.0, dividends=am.CashDividends([182 / 366], [20]))
+    truth = finite_differences(Contract("call", 100, 100, 366, 0.2 * (365 / 366) ** 0.5, 0, 0, ((182, 20),), (366,)))
+    assert truth["price"] == pytest.approx(1.6877, abs=2e-4)
     assert TREE.price(am.European("call", 100, 1), model) == pytest.approx(1.6877, rel=1e-3)
     at_maturity = model.replace(dividends=am.CashDividends([1], [20]))
     truth = float(am.Analytic().price(am.European("call", 120, 1), model.replace(dividends=None)))

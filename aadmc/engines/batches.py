@@ -23,6 +23,8 @@ from aadmc.products.product import Product
 #: Maps a table of numbers, and the platform as in `boundary.Evaluate`, to a table of results.
 OnRows = Callable[[Array, str | None], Array]
 
+_SMALL_CHUNK = 256
+
 
 @functools.lru_cache(maxsize=4096)
 def _entry_form(form: Form) -> Form:
@@ -111,7 +113,8 @@ def in_chunks(function: Callable[..., Array], size: int, *tables: Array) -> Arra
         padded = [jnp.pad(table, ((0, chunks * size - count), (0, 0)), "edge") for table in tables]
         results = jax.lax.map(lambda chunk: function(*chunk), [table.reshape(chunks, size, -1) for table in padded])
         return results.reshape(chunks * size, -1)[:count]
-    size, results = 1 if count == 1 else size, []
+    # Few sizes, since each is compiled, but a small batch is not padded to a GPU's whole chunk.
+    size, results = 1 if count == 1 else min(size, _SMALL_CHUNK) if count <= 4 * _SMALL_CHUNK else size, []
     for start in with_progress(range(0, count, size), "Pricing"):
         chosen = np.minimum(np.arange(start, start + size), count - 1)
         results.append(np.asarray(function(*(table[chosen] for table in tables))))

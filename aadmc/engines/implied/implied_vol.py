@@ -26,7 +26,7 @@ from aadmc.models.model import Model
 from aadmc.products.european import European
 from aadmc.products.product import Product
 
-_FORMULA_CHUNK = 1024
+_FORMULA_CHUNK = 256
 # This many deviations out of the money, a tree's tail is too thin to trust.
 _WING = 4.0
 # Out there, early exercise adds next to nothing unless the carry is more than this share of the way to the strike.

@@ -28,7 +28,7 @@ from aadmc.engines.trees.levels import MARGIN
 # A boundary spans two or three nodes, so wider vectors would only add square roots.
 _LANES = 4
 # Plain averages run this many nodes a turn, and may overrun a level by as many.
-_STRIDE = 16
+_STRIDE = 12
 _ZERO = constant(0, F64)
 
 
@@ -71,7 +71,7 @@ class _Writer(CpuTarget):
         Target.__init__(self, _LANES, "ptr")
         self.shape, self.starts, self.taped = shape, shape.starts(), adjoint
         self.american = "received" in self.starts
-        self.room = (shape.width + shape.most_steps // 2 + 2 * MARGIN + 3 * _STRIDE) & -_STRIDE
+        self.room = (shape.width + shape.most_steps // 2 + 2 * MARGIN + 3 * _STRIDE) & -_LANES
         self.values, self.spare = (address(self.scratch, whole(MARGIN + at * self.room), F64) for at in (0, 1))
         self.windows = address(self.scratch, whole(2 * self.room), F64)
         self.tape = address(self.windows, whole(shape.most_steps + 1), F64)

@@ -92,7 +92,7 @@ class Lattice(NamedTuple):
         lattice = Lattice(product, model, now, spot, today, dates.last)
 
         fixed = _variances(anchor[1].vol, dates_of(anchor, anchor, capacity))
-        counts = jnp.floor(steps * jnp.diff(fixed, prepend=0.0) / fixed + 1e-6).clip(0).astype(np.int32)
+        counts = jnp.floor(steps * jnp.diff(fixed, prepend=0.0) / fixed + 1e-6).clip(0, steps).astype(np.int32)
         ends = dates.times - elapsed
         reached = _variances(model.vol, dates._replace(times=ends)) - now * first_vol(model.vol) ** 2
         added = jnp.diff(reached, prepend=0.0)
