@@ -27,6 +27,7 @@ def test_monte_carlo_refuses_a_batch(product, model, message):
             method(product, model)
 
 
+@pytest.mark.slow
 def test_analytic_gives_each_entry_its_own_figures():
     engine, option, model = am.Analytic(), CALL.replace(strike=[[90], [110]]), MARKET.replace(vol=[0.1, 0.2, 0.3])
     one = engine.greeks(CALL.replace(strike=110), MARKET, order=2)

@@ -24,7 +24,7 @@ def implied_deviation(sign: Array, forward: Array, strike: Array, price: Array) 
     info = jnp.finfo(time_value.dtype)
     rounding = jnp.where(intrinsic > 0, 4 * info.eps * jnp.maximum(forward, strike), 0.0)
     least = jnp.maximum(rounding, 1e10 * info.tiny * ceiling)
-    solvable = (time_value > least) & (time_value < ceiling)
+    solvable = (time_value > least) & (time_value < ceiling - 4 * info.eps * (ceiling + intrinsic))
 
     forward, strike = jnp.where(solvable, forward, 1.0), jnp.where(solvable, strike, 1.0)
     log_value = jnp.log(jnp.where(solvable, time_value, 0.1)) - (jnp.log(forward) + jnp.log(strike)) / 2
