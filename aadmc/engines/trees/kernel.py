@@ -18,7 +18,7 @@ from aadmc.backends.choice import compiler_lock
 from aadmc.backends.fused import host
 from aadmc.backends.fused.code import Variable, address, whole
 from aadmc.backends.fused.cpu import CpuTarget
-from aadmc.backends.fused.graph import F64, I32, Node, Operand, apply, constant, maximum, select
+from aadmc.backends.fused.graph import F64, I32, Node, Operand, apply, constant, maximum, minimum, select
 from aadmc.backends.fused.lowering import lower
 from aadmc.backends.fused.target import Target
 from aadmc.core.types import Array
@@ -28,7 +28,7 @@ from aadmc.engines.trees.levels import MARGIN
 # A boundary spans two or three nodes, so wider vectors would only add square roots.
 _LANES = 4
 # Plain averages run this many nodes a turn, and may overrun a level by as many.
-_STRIDE = 16
+_STRIDE = 12
 _ZERO = constant(0, F64)
 
 
@@ -71,7 +71,7 @@ class _Writer(CpuTarget):
         Target.__init__(self, _LANES, "ptr")
         self.shape, self.starts, self.taped = shape, shape.starts(), adjoint
         self.american = "received" in self.starts
-        self.room = (shape.width + shape.most_steps // 2 + 2 * MARGIN + 3 * _STRIDE) & -_STRIDE
+        self.room = (shape.width + shape.most_steps // 2 + 2 * MARGIN + 3 * _STRIDE) & -_LANES
         self.values, self.spare = (address(self.scratch, whole(MARGIN + at * self.room), F64) for at in (0, 1))
         self.windows = address(self.scratch, whole(2 * self.room), F64)
         self.tape = address(self.windows, whole(shape.most_steps + 1), F64)
@@ -97,6 +97,10 @@ class _Writer(CpuTarget):
         # Of the level last made: the lowest position stored, and the lowest that is not exercised.
         stored, held = (code.variable(I32, False, self._span(self.steps)[0]) for _ in range(2))
         self._record(self.steps, stored.get(), stored.get())
+        # Above this position every value is 0, and an average leaves it so.
+        highest = code.variable(I32, False, self._span(self.steps)[1])
+        with code.while_(lambda: apply("eq", self._get(self.values, highest.get()), 0.0) & (highest.get() > 0)):
+            highest.set(highest.get() - 1)
         for done in code.loop(0, self.steps):
             level = self.steps - done - 1
             bottom, top = self._span(level)
@@ -104,7 +108,8 @@ class _Writer(CpuTarget):
             self._complete(level + 1, stored.get(), start)
             stored.set(start)
             plain = self._decide(level, start, top, held) if self.american else start
-            self._average(self.values, self.values, plain, top)
+            highest.set(maximum(highest.get(), plain))
+            self._average(self.values, self.values, plain, minimum(top, highest.get()))
         self._complete(whole(0), stored.get(), self._span(whole(0))[0])
 
     def _first_undecided(self, level: Node, held: Node, bottom: Node) -> Node:

@@ -17,7 +17,7 @@ from aadmc.core.types import Array
 from aadmc.engines.trees.dates import Dates, dates_of
 from aadmc.engines.trees.exercise import ROUNDING, best_of, gain_and_cost, premium
 from aadmc.engines.trees.interpolation import interpolate
-from aadmc.engines.trees.last_step import expected_payoff
+from aadmc.engines.trees.last_steps import expected_payoff
 from aadmc.engines.trees.levels import MARGIN, REACH, Levels, Rights, half_width
 from aadmc.market.curves import ZeroCurve, log_discount, zero_rate
 from aadmc.market.vols import VolCurve, total_variance
@@ -31,6 +31,7 @@ _LEAST_LEFT = 1e-12
 _FLAT_VARIANCE = 20.0
 _LARGEST_EXPONENT = 200.0
 _BLOCK = 32
+_SHORT = 8
 
 
 class Segment(NamedTuple):
@@ -52,8 +53,8 @@ class Segment(NamedTuple):
 
     @property
     def by_formula(self) -> Array:
-        """Whether its last step is Black's formula."""
-        return self.is_last & (self.steps > 0)
+        """How many of its steps Black's formula takes. With only one, Greeks would still ripple by 0.1%."""
+        return jnp.where(self.is_last, jnp.minimum(self.steps, 2), 0)
 
 
 def first_vol(vol: Any) -> Array:
@@ -91,7 +92,7 @@ class Lattice(NamedTuple):
         lattice = Lattice(product, model, now, spot, today, dates.last)
 
         fixed = _variances(anchor[1].vol, dates_of(anchor, anchor, capacity))
-        counts = jnp.floor(steps * jnp.diff(fixed, prepend=0.0) / fixed + 1e-6).clip(0).astype(np.int32)
+        counts = jnp.floor(steps * jnp.diff(fixed, prepend=0.0) / fixed + 1e-6).clip(0, steps).astype(np.int32)
         ends = dates.times - elapsed
         reached = _variances(model.vol, dates._replace(times=ends)) - now * first_vol(model.vol) ** 2
         added = jnp.diff(reached, prepend=0.0)
@@ -115,7 +116,7 @@ class Lattice(NamedTuple):
         if values is None:
             return self._before_maturity(segment, steps)
         on_date = self._on_date(segment, later, values, steps)
-        return jnp.where(segment.by_formula, self._before_maturity(segment, steps), on_date)
+        return jnp.where(segment.by_formula > 0, self._before_maturity(segment, steps), on_date)
 
     def levels(self, segment: Segment, steps: int) -> Levels:
         up, count = jnp.exp(2 * segment.move), segment.steps - segment.by_formula
@@ -139,14 +140,15 @@ class Lattice(NamedTuple):
         return price + 0 * lax.stop_gradient(waiting), exercised
 
     def _before_maturity(self, segment: Segment, steps: int) -> Array:
-        level = jnp.maximum(segment.steps - 1, 0)
+        level = segment.steps - segment.by_formula
+        deviation = segment.move * jnp.sqrt(jnp.maximum(segment.by_formula, 1).astype(float))
         middle = self._log_middle(segment, level)
         nodes = _bounded_exp(middle) * self._nodes(segment, steps)[MARGIN:-MARGIN]
         received, paid = self._legs_at(segment.end)
         is_call, is_american = self.product.kind == "call", isinstance(self.product, American)
 
         def expected(received: Array, paid: Array) -> Array:
-            return expected_payoff(received, paid, nodes, middle, segment.move)
+            return expected_payoff(received, paid, nodes, middle, segment.move, deviation)
 
         # A dividend at maturity raises the strike, but takes the spot no lower than 0.
         if self.model.dividends is None or (is_call and is_american):
@@ -180,7 +182,9 @@ class Lattice(NamedTuple):
         return _diffuse(jnp.where(segment.listed | is_american, best, waiting), segment)
 
     def _nodes(self, segment: Segment, steps: int) -> Array:
-        return _bounded_exp(2 * segment.move * self.offsets(steps, MARGIN))
+        offsets = self.offsets(steps, MARGIN)
+        coarse, fine = (_bounded_exp(2 * segment.move * each) for each in (offsets[::_SHORT], np.arange(_SHORT)))
+        return _products(coarse, fine)[: len(offsets)]
 
     def _taper(self, segment: Segment) -> Array:
         """Where drift outruns diffusion, the time value is no parabola, and the smoothing fades."""
@@ -223,13 +227,13 @@ class Lattice(NamedTuple):
         if any(isinstance(each, ZeroCurve | VolCurve) for each in vars(self.model).values()):
             tables = [jnp.exp(log) for log in logs(jnp.minimum(levels, segment.steps))]
             return [amount * table for amount, table in zip(amounts, tables, strict=True)]
-        # In a flat market the logarithms are linear, so two short tables of exponentials multiply into a long one.
+        # In a flat market the logarithms are linear in the level.
         coarse, fine = (
             logs(jnp.minimum(levels[::_BLOCK], segment.steps)),
             logs(jnp.minimum(levels[:_BLOCK], segment.steps)),
         )
         return [
-            jnp.outer(*lax.optimization_barrier((amount * jnp.exp(first), jnp.exp(rest - rest[0])))).ravel()
+            _products(amount * jnp.exp(first), jnp.exp(rest - rest[0]))
             for amount, first, rest in zip(amounts, coarse, fine, strict=True)
         ]
 
@@ -250,6 +254,11 @@ class Lattice(NamedTuple):
 
 def _bounded_exp(logs: Array) -> Array:
     return jnp.exp(jnp.clip(logs, -_LARGEST_EXPONENT, _LARGEST_EXPONENT))
+
+
+def _products(coarse: Array, fine: Array) -> Array:
+    """A long geometric series from two short ones. The barrier stops XLA from redoing their exponentials."""
+    return jnp.outer(*lax.optimization_barrier((coarse, fine))).ravel()
 
 
 def _after_dividends(drops: Array, variances: Array) -> Array:
