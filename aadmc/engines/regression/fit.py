@@ -19,13 +19,15 @@ from aadmc.products.exercise.following import Policy
 from aadmc.products.exercise.recording import Record
 
 # The degrees of the polynomials by which the first hedge, and each other, is sized.
-_HEDGE_DEGREES = (3.0, 1.25)
+_HEDGE_DEGREES = (2.5, 1.25)
 # Against rounding, as a share of a column's own sum of squares.
-_RIDGE = 2e-6
+_RIDGE = 1e-5
 # The nth term of a polynomial, or of the hedges, is left out with fewer than this times n^2 paths.
 _PATHS_FOR_A_TERM = 2
 # Over the root of the paths, the share by which a path's value leans on the fit: less noise for a little bias.
 _LEAN = 6.0
+# The second fit weighs most the premiums up to this many times the mean size of those that exercise.
+_BAND = 4.0
 
 
 class Fit(NamedTuple):
@@ -78,12 +80,15 @@ def fit_backwards(basis: Basis, history: Record, final: Record, dates: Array) ->
         fit = _ranges(record)
         columns = basis.columns(fit, record, gains)
         coefficients, premium, excess = _regress(columns, paid - record.value, _sides(record), basis.size)
-        fit = fit._replace(coefficients=coefficients)
+        levels, used = columns[: basis.size], coefficients[:, : basis.size] != 0
+        closer = coefficients[0, : basis.size] + _near_the_boundary(levels, excess, premium, record.value > 0, used[0])
+        exercises = (record.value > 0) & (sum(map(jnp.multiply, closer, levels)) < 0)
+        fit = fit._replace(coefficients=coefficients.at[0, : basis.size].set(closer))
         fits = jax.tree.map(lambda rows, row: lax.dynamic_update_index_in_dim(rows, row, date, 0), fits, fit)
         # Leaning on the fit itself pools what all paths know, once there are enough of them for every term.
-        lean = _LEAN * len(paid) ** -0.5 * jnp.where(record.value > 0, *(coefficients[:, basis.size - 1] != 0))
+        lean = _LEAN * len(paid) ** -0.5 * jnp.where(record.value > 0, *used[:, -1])
         waiting = record.value + excess + lean * (premium - excess)
-        return fits, jnp.where((record.value > 0) & (premium < 0), record.value, waiting), record.gains, excess
+        return fits, jnp.where(exercises, record.value, waiting), record.gains, excess
 
     width = len(basis.columns(_ranges(final), final, final.gains))
     sizes = len(basis.weights), len(basis.weights), width
@@ -107,10 +112,10 @@ def _regress(columns: list[Array], target: Array, sides: Array, levels: int) -> 
     """For `levels` terms of a polynomial and then the hedges: the coefficients, the polynomial, the hedged target."""
     design = jnp.stack(columns)
     by_side = jnp.where(sides[:, None], design, 0.0)
-    gram = (by_side @ design.T).astype(np.float64)
+    gram = _products(by_side, design)
     used = gram[:, :1, 0] >= _PATHS_FOR_A_TERM * np.r_[1 : levels + 1, 1 : len(columns) - levels + 1] ** 2
     is_level = np.arange(len(columns)) < levels
-    together, apart = (_inverse(gram * mask, used) for mask in (True, is_level == is_level[:, None]))
+    together, apart = (_inverse(gram * mask, used).astype(np.float32) for mask in (True, is_level == is_level[:, None]))
 
     def fitted(coefficients: Array, part: slice) -> Array:
         return jnp.where(sides[0], *(coefficients[:, part] @ design[part]))
@@ -123,8 +128,28 @@ def _regress(columns: list[Array], target: Array, sides: Array, levels: int) -> 
     return jnp.concatenate([level, both[:, hedges]], axis=1), fitted(level, polynomial), hedged
 
 
+def _near_the_boundary(columns: list[Array], excess: Array, premium: Array, in_the_money: Array, used: Array) -> Array:
+    """A correction to the polynomial. Only its sign counts, so it must be right where it is small."""
+    exercised = in_the_money & (premium < 0)
+    count = exercised.sum(dtype=np.float32)
+    # A band under the noise would leave the fit free to turn negative far from the boundary.
+    band = _BAND * ratio(jnp.where(exercised, abs(excess), 0.0).sum(), count * (count > len(columns)), jnp.inf) + 1e-30
+    scaled = jnp.stack([*columns, excess - premium]) * jnp.where(
+        in_the_money, lax.rsqrt(1 + (premium / band) ** 2), 0.0
+    )
+    moments = _products(scaled, scaled)
+    return (_inverse(moments[None, :-1, :-1], used[None])[0] @ moments[:-1, -1]).astype(np.float32)
+
+
+def _products(left: Array, right: Array) -> Array:
+    """The sum over paths for each pair of rows."""
+    # A CPU multiplies several times faster by whole vectors that are laid out beforehand.
+    padded = lax.optimization_barrier(jnp.pad(right.T, ((0, 0), (0, -len(right) % 16))))
+    return (left @ padded)[..., : len(right)].astype(np.float64)
+
+
 def _inverse(gram: Array, used: Array) -> Array:
     """The inverse among the columns that are used, and 0 for the rest."""
     pairs, identity = used[:, None] & used[..., None], np.eye(used.shape[1])
     ridged = gram * pairs * (1 + _RIDGE * identity) + 1e-30 * identity
-    return (cho_solve(cho_factor(ridged), jnp.broadcast_to(identity, gram.shape)) * pairs).astype(np.float32)
+    return cho_solve(cho_factor(ridged), jnp.broadcast_to(identity, gram.shape)) * pairs

@@ -111,9 +111,9 @@ class Training:
             fits, premiums, today = lax.map(train, jax.random.split(key, POLICIES), batch_size=together)
         # All policies see the same state today, and together they judge it best.
         clear = (today[0] > 0) & (premiums.mean() + _CLEAR * premiums.std() / np.sqrt(POLICIES - 1) <= 0)
-        return fits._replace(
-            coefficients=fits.coefficients.at[:, 0, 0, 0].set(jnp.where(clear, -1, 1).astype(np.float32))
-        )
+        # A fit that failed must fail the price too, rather than never exercise.
+        decision = jnp.where(jnp.isfinite(fits.coefficients).all(), jnp.where(clear, -1, 1), jnp.nan)
+        return fits._replace(coefficients=fits.coefficients.at[:, 0, 0, 0].set(decision.astype(np.float32)))
 
 
 training_for = functools.lru_cache(maxsize=8)(Training)

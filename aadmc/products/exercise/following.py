@@ -24,6 +24,11 @@ class Policy(NamedTuple):
     scales: Array
     coefficients: Array
 
+    @property
+    def today(self) -> Array:
+        """1 to wait, -1 to exercise, or NaN if training failed. Every section decides alike."""
+        return self.coefficients[0, 0, 0]
+
 
 class _Terms(NamedTuple):
     own: Terms
@@ -48,8 +53,7 @@ class Following(Variant):
         return *others, looks._replace(handler=self._look)
 
     def init(self, terms: _Terms, uniform: Array) -> _Exercise:
-        # Every section takes the same decision today, and it depends on no variable.
-        now = self.contract.is_american & (terms.policy.coefficients[0, 0, 0] < 0)
+        now = self.contract.is_american & (terms.policy.today < 0)
         return _Exercise(jnp.where(now, 0, -1).astype(np.int32), jnp.zeros_like(terms.own.spot))
 
     def _look(self, terms: _Terms, state: _Exercise, now: Now) -> _Exercise:
@@ -67,7 +71,7 @@ class Following(Variant):
     def value(self, terms: _Terms, state: _Exercise, now: Now) -> Array:
         early = Outlook(self.contract, terms.own, jnp.maximum(state.number, 0), state.log_return)
         at_maturity = now.discount * jnp.maximum(early._replace(log_return=now.log_return).gain, 0.0)
-        return jnp.where(state.number < 0, at_maturity, early.value())
+        return jnp.where(state.number < 0, at_maturity, early.value()) * abs(terms.policy.today)
 
     def is_settled(self, terms: _Terms, state: _Exercise) -> Array:
         return state.number >= 0
