@@ -5,8 +5,19 @@ import sys
 
 from benchmarks import machine
 
-_CPU_PARTS = ("workloads", "accuracy", "payoff", "first-call", "small-call", "scaling", "memory", "sweep", "trees")
-_GPU_PARTS = ("workloads", "accuracy", "payoff", "first-call", "small-call", "sweep", "trees")
+_CPU_PARTS = (
+    "workloads",
+    "accuracy",
+    "payoff",
+    "first-call",
+    "small-call",
+    "scaling",
+    "memory",
+    "sweep",
+    "trees",
+    "exercise",
+)
+_GPU_PARTS = ("workloads", "accuracy", "payoff", "first-call", "small-call", "sweep", "trees", "exercise")
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -7,6 +7,7 @@ import jax
 
 from benchmarks import machine, overheads
 from benchmarks.accuracy import print_accuracy
+from benchmarks.exercise import print_exercise
 from benchmarks.harness import Harness
 from benchmarks.payoffs import print_payoffs
 from benchmarks.routes import EVERY_ROUTE
@@ -40,6 +41,7 @@ def print_report(options: argparse.Namespace, cores: list[int], allowed_cores: l
     parts = {
         "workloads": lambda: _print_workloads(harness, options),
         "accuracy": lambda: print_accuracy(harness, options.device, options.paths),
+        "exercise": lambda: print_exercise(harness, options.device),
         "payoff": lambda: print_payoffs(harness, options.workloads, options.device, options.paths),
         "first-call": lambda: overheads.print_first_calls(harness, options.workloads, cores),
         "small-call": lambda: overheads.print_small_calls(harness, options.device),

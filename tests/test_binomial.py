@@ -301,8 +301,6 @@ def test_the_spot_drops_by_a_dividend_and_nothing_is_escrowed():
         (lambda: TREE.price(am.Bermudan("put", 100, 1, 10**5), MARKET), "at most 8,192: use American"),
         (lambda: TREE.greeks(PUT, MARKET, order=3), "order is 3"),
         (lambda: jax.jit(TREE.bump)(PUT, MARKET), "needs plain numbers"),
-        (lambda: am.MonteCarlo(1000).price(PUT, MARKET), "product is 'American'.*Binomial"),
-        (lambda: am.MonteCarlo(1000).greeks(am.Bermudan("put", 100, 1, 4), MARKET), "'Bermudan'.*Binomial"),
     ],
 )
 def test_bad_inputs_are_refused(run, message):

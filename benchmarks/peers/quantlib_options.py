@@ -122,3 +122,18 @@ def american_puts(puts: Puts, steps: int, count: int) -> Job:
         return Figures(np.mean([option.NPV() for option in options]))
 
     return Job(run, count)
+
+
+def by_regression(contract: Contract, steps: int, paths: int) -> Job:
+    """QuantLib's Longstaff-Schwartz engine, with its default training of 2,048 paths."""
+    option, process = _option(contract)
+    engine = ql.MCAmericanEngine(
+        process, "pseudorandom", timeSteps=steps, requiredSamples=paths, seed=1, polynomOrder=3
+    )
+    option.setPricingEngine(engine)
+
+    def run() -> Figures:
+        option.recalculate()
+        return Figures(option.NPV())
+
+    return Job(run, paths)
