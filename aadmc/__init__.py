@@ -10,6 +10,7 @@ from aadmc.engines.risk import Risk
 from aadmc.engines.trees.binomial import Binomial
 from aadmc.market.curves import ZeroCurve, accrual
 from aadmc.market.dividends import CashDividends
+from aadmc.market.quotes import VolQuotes
 from aadmc.market.vols import VolCurve
 from aadmc.models.black_scholes import BlackScholes
 from aadmc.models.heston import Heston
@@ -60,6 +61,7 @@ __all__ = [
     "Risk",
     "Touch",
     "VolCurve",
+    "VolQuotes",
     "ZeroCurve",
     "above",
     "accrual",

@@ -7,7 +7,16 @@ import aadmc as am
 
 PACKAGE = Path(am.__file__).parent
 # Each layer imports only from the layers above it.
-LAYERS = [{"core"}, {"random", "market"}, {"models", "products"}, {"program"}, {"backends"}, {"engines"}]
+LAYERS = [
+    {"core"},
+    {"random", "market"},
+    {"models", "products"},
+    {"program"},
+    {"backends"},
+    {"engines"},
+    {"calibration"},
+    {"plots"},
+]
 
 
 def imports(path):

@@ -18,7 +18,8 @@ from aadmc.products.exercise import polynomial
 from aadmc.products.exercise.following import Policy
 from aadmc.products.exercise.recording import Record
 
-# The degrees of the polynomials by which the first hedge, and each other, is sized.
+FEWEST_PATHS = 512
+# The degrees of the polynomials by which a hedge is sized: the first, and the others if there are several variables.
 _HEDGE_DEGREES = (2.5, 1.25)
 # Against rounding, as a share of a column's own sum of squares.
 _RIDGE = 1e-5
@@ -59,7 +60,9 @@ class Basis(NamedTuple):
         for at, gain in enumerate(gains):
             columns += [
                 gain * each
-                for each in polynomial.terms(variables, polynomial.exponents(self.weights, _HEDGE_DEGREES[at > 0]))
+                for each in polynomial.terms(
+                    variables, polynomial.exponents(self.weights, _HEDGE_DEGREES[at > 0 and len(self.weights) > 1])
+                )
             ]
         return columns
 
@@ -142,10 +145,14 @@ def _near_the_boundary(columns: list[Array], excess: Array, premium: Array, in_t
 
 
 def _products(left: Array, right: Array) -> Array:
-    """The sum over paths for each pair of rows."""
+    """The sum over paths for each pair of rows. Only short runs are summed in float32."""
     # A CPU multiplies several times faster by whole vectors that are laid out beforehand.
     padded = lax.optimization_barrier(jnp.pad(right.T, ((0, 0), (0, -len(right) % 16))))
-    return (left @ padded)[..., : len(right)].astype(np.float64)
+    runs = len(padded) // FEWEST_PATHS
+    products = jnp.einsum(
+        "...irp,rpj->...rij", left.reshape(*left.shape[:-1], runs, -1), padded.reshape(runs, FEWEST_PATHS, -1)
+    )
+    return products[..., : len(right)].astype(np.float64).sum(axis=-3)
 
 
 def _inverse(gram: Array, used: Array) -> Array:

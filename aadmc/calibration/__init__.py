@@ -1,0 +1,1 @@
+"""Fits models to quotes, and carries risk through the fit."""
