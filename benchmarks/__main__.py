@@ -16,8 +16,9 @@ _CPU_PARTS = (
     "sweep",
     "trees",
     "exercise",
+    "strips",
 )
-_GPU_PARTS = ("workloads", "accuracy", "payoff", "first-call", "small-call", "sweep", "trees", "exercise")
+_GPU_PARTS = ("workloads", "accuracy", "payoff", "first-call", "small-call", "sweep", "trees", "exercise", "strips")
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -11,6 +11,7 @@ from benchmarks.exercise import print_exercise
 from benchmarks.harness import Harness
 from benchmarks.payoffs import print_payoffs
 from benchmarks.routes import EVERY_ROUTE
+from benchmarks.strips import print_strips
 from benchmarks.sweep import print_sweep
 from benchmarks.tables import print_race
 from benchmarks.trees import print_trees
@@ -42,6 +43,7 @@ def print_report(options: argparse.Namespace, cores: list[int], allowed_cores: l
         "workloads": lambda: _print_workloads(harness, options),
         "accuracy": lambda: print_accuracy(harness, options.device, options.paths),
         "exercise": lambda: print_exercise(harness, options.device),
+        "strips": lambda: print_strips(harness, options.device),
         "payoff": lambda: print_payoffs(harness, options.workloads, options.device, options.paths),
         "first-call": lambda: overheads.print_first_calls(harness, options.workloads, cores),
         "small-call": lambda: overheads.print_small_calls(harness, options.device),

@@ -38,6 +38,8 @@ class Batch:
     """A product and a one-asset model. `extras` are more numbers for each entry, which end its row."""
 
     def __init__(self, product: Product, model: Model, *extras: Array) -> None:
+        if isinstance(kind := getattr(product, "kind", None), tuple):
+            raise refuse("European kind", kind, "only MonteCarlo takes a list of kinds: price calls and puts apart")
         self.shape = np.broadcast_shapes(batch_shape(product, model), *map(np.shape, extras))
         if math.prod(self.shape) > MAX_ENTRIES:
             raise refuse(

@@ -12,13 +12,14 @@ import numpy as np
 from aadmc.core.rules import Choice, InputError, Number, refuse, whole_number
 from aadmc.core.types import Array, is_traced
 from aadmc.engines.bias import BiasCheck, check_bias
-from aadmc.engines.engine import Engine, flatten_inputs
+from aadmc.engines.engine import Engine, check_kinds, flatten_inputs
 from aadmc.engines.estimators import SAMPLER, conditions
 from aadmc.engines.packing import Packing
 from aadmc.engines.paths import Paths
 from aadmc.engines.platform import checked_device, checked_dtype, default_device
 from aadmc.engines.regression.dual import Bounds, bounds_of
 from aadmc.engines.risk import Risk
+from aadmc.engines.strips import is_strip, one_by_one, strip_prices
 from aadmc.engines.tails import paths_for_tails
 from aadmc.engines.tolerance import run_to_tolerance
 from aadmc.models.model import Model
@@ -83,6 +84,13 @@ class MonteCarlo(Engine):
         """A copy with some settings changed."""
         return dataclasses.replace(self, **changes)
 
+    def price(self, product: Product, model: Model) -> jax.Array:
+        """As `Engine.price`. A batch of `European` gives an array from one run, with a reverse-mode derivative."""
+        if not is_strip(product):
+            return Engine.price(self, product, model)
+        check_kinds(product, model)
+        return strip_prices(self, product, model)
+
     def greeks(
         self, product: Product, model: Model, *, order: int = 1, tolerance: Mapping[str, float] | None = None
     ) -> Risk:
@@ -91,6 +99,8 @@ class MonteCarlo(Engine):
         `tolerance` maps figures to the standard errors wanted, as in {"price": 0.01, "gradient.model.vol": 0.5}.
         `paths` is then the budget: the run uses as few as it can, and `risk.tolerance_met` says if they were enough.
         """
+        if is_strip(product):
+            return one_by_one(lambda option: self.greeks(option, model, order=order, tolerance=tolerance), product)
         if tolerance is None:
             return Engine.greeks(self._for_order(product, model, order), product, model, order=order)
         if is_traced(product, model):
@@ -112,6 +122,8 @@ class MonteCarlo(Engine):
     ) -> Risk:
         """As `Engine.bump`. `device` runs the bumps elsewhere, on the same draws: "cpu" checks a GPU's adjoint."""
         engine = self if device is None else self.replace(device=device)
+        if is_strip(product):
+            return one_by_one(lambda option: engine.bump(option, model, size=size, inputs=inputs), product)
         return Engine.bump(engine, product, model, size=size, inputs=inputs)
 
     def check_bias(self, product: Product, model: Model) -> BiasCheck:

@@ -57,6 +57,7 @@ class Preparation:
 
     def _path_data(self, values: Array, anchor: Array, accuracy: Accuracy, policy: PyTree) -> tuple[PathData, Array]:
         (contract, model), anchored = map(self._padded.unpack, (values, anchor))
+        contract, model = contract.with_constants(model)
         inputs = self._variant(contract), model
         line = timeline(self._outline, inputs, anchored, accuracy.steps_per_year)
         return prepare(inputs, anchored, line, accuracy, self._bridge, policy), line.steps

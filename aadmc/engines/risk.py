@@ -4,6 +4,8 @@ import functools
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from aadmc.core.types import Array, PyTree, is_traced
 from aadmc.engines.packing import Form
@@ -90,6 +92,14 @@ class Risk(Figures):
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.run, name) if name in Run._fields else super().__getattr__(name)
+
+    @staticmethod
+    def stacked(risks: "list[Risk]", shape: tuple[int, ...]) -> "Risk":
+        """Results for products that differ in no more than their numbers and kind, as one batch."""
+        first, summaries = risks[0], [risk._summary for risk in risks]
+        summary = (jnp if is_traced(summaries) else np).stack(summaries).reshape(*shape, *first._summary.shape)
+        met = first.tolerance_met and all(risk.tolerance_met for risk in risks)
+        return Risk(summary, first._inputs, first._headline, first.run._replace(tolerance_met=met))
 
     def with_run(self, **changes: Any) -> "Risk":
         return Risk(self._summary, self._inputs, self._headline, self.run._replace(**changes))

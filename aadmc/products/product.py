@@ -144,6 +144,17 @@ class Product(Inputs, ABC):
         """The fewest steps a year that the product needs, or None if its dates will do."""
         return None
 
+    def relative_steps(self, times: Array) -> Array:
+        """The steps a year up to each of its dates, as a multiple of those for the maturity."""
+        return 1.0
+
+    def mean_relative_steps(self) -> Array:
+        return 1.0
+
+    def with_constants(self, model: Any) -> "tuple[Product, Any]":
+        """Itself and the model, with whatever needs no derivative held constant, which saves its cost."""
+        return self, model
+
     def check_derivatives(self, terms: PyTree, spot: Array) -> None:
         """Refuse if pathwise derivatives would be wrong. The arguments hold shapes in place of numbers."""
 

@@ -79,7 +79,7 @@ def outline(product: Product, model: Model, paths: int, density: Array | None) -
     if density is None:
         capacity = capacity_for(steps, 512 if even else 64) if dated else 1
     else:
-        steps += _added_steps(density, product.maturity, paths)
+        steps += _added_steps(density * product.mean_relative_steps(), product.maturity, paths)
         capacity = capacity_for(steps, 512)
     every_step = (isinstance(each, str) or (even and density is None and each == finest) for each in schedules)
     return Outline(even, density is not None, capacity, tuple(every_step)), steps
@@ -185,7 +185,8 @@ def _uneven(capacity: int, inputs: Any, anchor: Any, density: Array | None) -> T
     if density is None:
         steps, last_step, step_ends, dt = intervals, slots, ends, jnp.diff(ends)
     else:
-        splits = _steps_across(jnp.diff(anchored_ends), density, capacity - intervals, horizon)
+        lengths = jnp.diff(anchored_ends) * anchor[0].relative_steps(anchored_ends[1:])
+        splits = _steps_across(lengths, density, capacity - intervals, lengths.sum())
         splits = jnp.where(slots < intervals, splits, 0)
         steps, last_step, step_ends, dt = _subdivide(ends, splits)
         anchored_ends = _subdivide(anchored_ends, splits)[2]

@@ -77,7 +77,7 @@ class FormulaBatch:
         given = self.packing.given
         rows = self.batch.rows(self.batch.leaves).reshape(-1, given.size)
         risks = [method(*given.unpack(row)) for row in with_progress(rows, "Pricing")]
-        return jax.tree.map(lambda *each: np.reshape(each, (*self.batch.shape, *each[0].shape)), *risks)
+        return Risk.stacked(risks, self.batch.shape)
 
     def _summaries(self, rows: Array, platform: str | None) -> Array:
         table = in_chunks(self.compiled.summaries, _CHUNK, self.packing.pack(rows))
