@@ -8,7 +8,7 @@ import aadmc as am
 
 options = am.European("put", strike=[80, 90, 100, 110], maturity=[[0.5], [1.0]])
 market = am.Heston(spot=100, rate=0.02, v0=0.04, kappa=2.0, theta=0.06, xi=0.4, rho=-0.6)
-quotes, mc = am.Analytic().price(options, market), am.MonteCarlo(20_000)
+quotes, mc = am.Analytic("float32").price(options, market), am.MonteCarlo(20_000)
 optimiser = optax.adam(optax.cosine_decay_schedule(0.1, 150))
 
 

@@ -104,7 +104,7 @@ def strip_prices(engine: "MonteCarlo", options: European, model: Model) -> jax.A
 
     if not traced:
         with jax.enable_x64(True):
-            return jnp.asarray(prices())
+            return jax.device_put(prices())
 
     def forward(*primals: Any) -> tuple[Array, Any]:
         operands = custom_vjp_primal_tree_values(primals)
