@@ -14,7 +14,7 @@ from aadmc.engines.boundary import across
 from aadmc.engines.bumps import bumped_summary, plan_bumps
 from aadmc.engines.figures import given_figures, padded_sums, summarise_sums
 from aadmc.engines.packing import Form, Packing, packing_for
-from aadmc.engines.risk import Risk, Run
+from aadmc.engines.risk import Gradient, Risk, Run
 from aadmc.engines.second_order import SecondOrder, second_order_shapes
 from aadmc.engines.theta import as_counted, time_passing, with_listed_dates
 from aadmc.engines.valuation import Valuation, finite
@@ -49,6 +49,18 @@ class Engine(ABC):
             "For gamma, vanna, volga and theta, use greeks(product, model, order=2)"
         )
         return across(evaluate, leaves, (), self._precision(), self._highest_order, refusal)
+
+    def _gradient(self, product: Product, model: Model) -> Gradient:
+        """`greeks(product, model).gradient`, without the cost of its errors."""
+        packing, leaves = flatten_inputs(product, model)
+
+        def evaluate(leaves: list[Array], order: int, platform: str | None) -> Array:
+            return finite(self._valuation(packing, leaves, platform).derivatives(1))[1:]
+
+        refusal = "The price of a batch has first derivatives only"
+        return Gradient(
+            *packing.given.unpack(across(evaluate, leaves, (packing.given.size,), np.dtype(np.float64), 0, refusal))
+        )
 
     def greeks(self, product: Product, model: Model, *, order: int = 1) -> Risk:
         """The price and its derivative in every input, from one adjoint run.

@@ -44,7 +44,7 @@ class Paths(Valuation):
     def __init__(self, engine: "MonteCarlo", packing: Packing, leaves: list[Array], device: Any, staged: bool) -> None:
         super().__init__(packing, leaves)
         self.engine, self.device = engine, device
-        self._widths_fixed = False
+        self._widths_fixed, self._with_errors = False, True
         self._simulations: dict[bool, Simulation] = {}
         self.staged = staged or not isinstance(self.values, np.ndarray)
         contract, model = packing.given.structure.unflatten(leaves)
@@ -70,6 +70,11 @@ class Paths(Valuation):
 
     def summary(self) -> Array:
         return self._simulate(self.values, adjoint=True)[1]
+
+    def derivatives(self, order: int) -> Array:
+        # Only inside a caller's jit. Outside, sharing the compiled code of `greeks` saves more.
+        self._with_errors = False
+        return super().derivatives(order)
 
     def revalue(self, values: Array, adjoint: bool) -> Array:
         return np.asarray(self._simulate(values, adjoint)[0])[:, : 1 + adjoint * self.packing.padded.size]
@@ -165,7 +170,7 @@ class Paths(Valuation):
 
             def wave(last: tuple[Array, Array], numbers: Array) -> tuple[tuple[Array, Array], None]:
                 return simulation.wave(
-                    jnp.concatenate([inputs, anchor, accuracy, numbers]), last[0], tile, policy
+                    jnp.concatenate([inputs, anchor, accuracy, numbers]), last[0], tile, policy, self._with_errors
                 ), None
 
             first = jnp.zeros(simulation.shape), None
@@ -176,5 +181,5 @@ class Paths(Valuation):
         sums = simulation.nothing
         for turn in with_progress(range(len(settings)), "Simulating"):
             request = np.concatenate([inputs, anchor, accuracy, settings[turn]])
-            sums, result = simulation.wave(request, jax.block_until_ready(sums) if turn else sums, tile, policy)
+            sums, result = simulation.wave(request, jax.block_until_ready(sums) if turn else sums, tile, policy, True)
         return sums, result

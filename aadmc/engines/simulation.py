@@ -82,8 +82,9 @@ def _plan(
 
 
 class Simulation:
-    """`wave(request, sums, tile, policy)` adds a slice of every section to `sums`, and gives the result so far.
+    """`wave(request, sums, tile, policy, with_errors)` adds a slice of every section to `sums`, and gives the result.
 
+    Without errors, all sections are pulled back at once, which is much quicker where there are tables by step.
     A request is one vector, which makes a small call quick. Build and call this in JAX's 64-bit mode.
     """
 
@@ -103,7 +104,7 @@ class Simulation:
             signature.backend, self.program, signature.device, signature.sections, signature.adjoint
         )
         # Around a fused kernel, XLA's own code has little to do.
-        self.wave = (jit_quickly if self.backend.name == "fused" else jax.jit)(self._wave, static_argnums=2)
+        self.wave = (jit_quickly if self.backend.name == "fused" else jax.jit)(self._wave, static_argnums=(2, 4))
         #: Whether the sums end in two more columns: the value less its unsmoothed value, and its slope in the
         #: logarithm of the smoothing widths (0 without the adjoint).
         self.checks_smoothing = self.program.outputs > 1
@@ -134,7 +135,7 @@ class Simulation:
         both = jax.tree.map(lambda *pair: jnp.stack(pair), pilot(work), work)
         return jax.lax.scan(run, nothing, both, unroll=self.backend.name == "fused")[0]
 
-    def _wave(self, request: Array, sums: Array, tile: int, policy: PyTree) -> tuple[Array, Array]:
+    def _wave(self, request: Array, sums: Array, tile: int, policy: PyTree, with_errors: bool) -> tuple[Array, Array]:
         signature, size = self.signature, self.signature.padded.size
         request = jnp.asarray(request)
         values, anchor, numbers = request[:size], request[size : 2 * size], list(request[2 * size :])
@@ -155,7 +156,11 @@ class Simulation:
             return {at: arrays[at].astype(np.float64) for at in adjoints}
 
         pull_back = jax.vjp(summed_arrays, values, accuracy.paths)[1]
-        gradient, slope = jax.vmap(pull_back, axis_size=signature.sections)(adjoints)
+        if with_errors or self.checks_smoothing:
+            gradient, slope = jax.vmap(pull_back, axis_size=signature.sections)(adjoints)
+        else:
+            total = pull_back({at: each.sum(axis=0) for at, each in adjoints.items()})[0]
+            gradient = jnp.pad(total[None], ((0, signature.sections - 1), (0, 0)))
         in_widths = [slope[:, None] * (accuracy.paths / WIDTH_EXPONENT)] if self.checks_smoothing else []
         sums += jnp.concatenate([outputs[:, :1], gradient, outputs[:, 1:], *in_widths], axis=1)
         sizes, rounding = section_sizes(paths, signature.sections), rounding_of(signature.estimator, signature.dtype)

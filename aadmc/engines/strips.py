@@ -13,7 +13,6 @@ from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 from aadmc.core.batch import batch_shape
 from aadmc.core.rules import InputError, refuse
 from aadmc.core.types import Array, is_traced
-from aadmc.engines.engine import Engine
 from aadmc.engines.progress import with_progress
 from aadmc.engines.risk import Risk
 from aadmc.models.model import Model
@@ -99,7 +98,7 @@ def strip_prices(engine: "MonteCarlo", options: European, model: Model) -> jax.A
     def prices(*operands: Array) -> Array:
         options, model = inputs(operands)
         layout = _Layout(engine, options, model)
-        table = Engine.greeks(engine, layout.strip(0.0, "weights"), model).gradient.product.weights
+        table = engine._gradient(layout.strip(0.0, "weights"), model).product.weights
         return layout.entries(table).astype(jax.dtypes.canonicalize_dtype(engine.dtype) if operands else engine.dtype)
 
     if not traced:
@@ -118,8 +117,8 @@ def strip_prices(engine: "MonteCarlo", options: European, model: Model) -> jax.A
             return (None,) * len(operands)
         options, model = inputs(operands)
         if in_options is None:
-            risk = Engine.greeks(engine, _Layout(engine, options, model).strip(weights, "model"), model)
-            gradient = [None] * of_options + jax.tree.leaves(risk.gradient.model)
+            whole = engine._gradient(_Layout(engine, options, model).strip(weights, "model"), model)
+            gradient = [None] * of_options + jax.tree.leaves(whole.model)
             slopes = [gradient[at] for at in traced]
         else:
             # Options that expire together share a date, so the derivative in each one's maturity takes its own run.
