@@ -19,8 +19,8 @@ from aadmc.products.exercise.following import Policy
 from aadmc.products.exercise.recording import Record
 
 FEWEST_PATHS = 512
-# The degrees of the polynomials by which a hedge is sized: the first, and the others if there are several variables.
-_HEDGE_DEGREES = (2.5, 1.25)
+# The degrees of the polynomials by which the first hedge, and each other, is sized.
+_HEDGE_DEGREES = (3.0, 1.25)
 # Against rounding, as a share of a column's own sum of squares.
 _RIDGE = 1e-5
 # The nth term of a polynomial, or of the hedges, is left out with fewer than this times n^2 paths.
@@ -60,9 +60,7 @@ class Basis(NamedTuple):
         for at, gain in enumerate(gains):
             columns += [
                 gain * each
-                for each in polynomial.terms(
-                    variables, polynomial.exponents(self.weights, _HEDGE_DEGREES[at > 0 and len(self.weights) > 1])
-                )
+                for each in polynomial.terms(variables, polynomial.exponents(self.weights, _HEDGE_DEGREES[at > 0]))
             ]
         return columns
 
@@ -83,13 +81,15 @@ def fit_backwards(basis: Basis, history: Record, final: Record, dates: Array) ->
         fit = _ranges(record)
         columns = basis.columns(fit, record, gains)
         coefficients, premium, excess = _regress(columns, paid - record.value, _sides(record), basis.size)
-        levels, used = columns[: basis.size], coefficients[:, : basis.size] != 0
-        closer = coefficients[0, : basis.size] + _near_the_boundary(levels, excess, premium, record.value > 0, used[0])
+        levels, used = columns[: basis.size], coefficients != 0
+        closer = (coefficients[0] + _near_the_boundary(columns, excess, premium, record.value > 0, used[0]))[
+            : basis.size
+        ]
         exercises = (record.value > 0) & (sum(map(jnp.multiply, closer, levels)) < 0)
         fit = fit._replace(coefficients=coefficients.at[0, : basis.size].set(closer))
         fits = jax.tree.map(lambda rows, row: lax.dynamic_update_index_in_dim(rows, row, date, 0), fits, fit)
         # Leaning on the fit itself pools what all paths know, once there are enough of them for every term.
-        lean = _LEAN * len(paid) ** -0.5 * jnp.where(record.value > 0, *used[:, -1])
+        lean = _LEAN * len(paid) ** -0.5 * jnp.where(record.value > 0, *used[:, basis.size - 1])
         waiting = record.value + excess + lean * (premium - excess)
         return fits, jnp.where(exercises, record.value, waiting), record.gains, excess
 

@@ -51,9 +51,7 @@ class _Recorded(PathFunctions):
         state, uniform = super().start(data, words, noise, step), golden_uniform(words[0], words[1], data.spot.dtype)
         displacement = jnp.where(words[0] % 2 == 1, self.product.displacement(data.terms, uniform), 0.0)
         state = state._replace(model=self.model.displaced(state.model, displacement))
-        return state._replace(
-            product=self.product.begin(data.terms, self.at_maturity(data, state), self.model.factors().normals)
-        )
+        return state._replace(product=self.product.begin(data.terms, self.at_maturity(data, state)))
 
     def finish(self, data: PathData, state: Any, noise: Noise, step: Array) -> list[Array]:
         assert isinstance(self.product, Recording)
