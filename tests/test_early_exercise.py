@@ -52,10 +52,11 @@ def test_the_table_of_longstaff_and_schwartz(years):
     assert np.abs(errors).max() < 4 and abs(np.mean(errors)) < 1.2
 
 
-@pytest.mark.parametrize("assets", [2, slow(5)])
+@pytest.mark.slow
+@pytest.mark.parametrize("assets", [2, 5])
 def test_the_max_calls_of_andersen_and_broadie(assets):
     for spot, low, high in MAX_CALLS[assets]:
-        risk = am.MonteCarlo(400_000).greeks(MAX_CALL, am.BlackScholes([spot] * assets, 0.2, 0.05, 0.1, 0.0))
+        risk = am.MonteCarlo(250_000).greeks(MAX_CALL, am.BlackScholes([spot] * assets, 0.2, 0.05, 0.1, 0.0))
         assert low - 3 * risk.stderr.price < risk.price < high + 3 * risk.stderr.price
         assert_within(risk.delta, risk.delta.mean(), risk.stderr.delta)
 

@@ -67,9 +67,19 @@ class _Layout:
 
     def strip(self, weights: Array, adjoint_in: str) -> Strip:
         options = self.options
-        tables = map(self.table, (options.strike, options.sign, weights))
+        strikes, signs, weights = map(self.table, (options.strike, options.sign, weights))
         has_calls = bool(np.any(np.asarray(options.sign) > 0))
-        return Strip(self.dates[-1], self.dates, *tables, self.taper, adjoint_in, has_calls, payment=options.payment)
+        return Strip(
+            self.dates[-1],
+            self.dates,
+            strikes,
+            signs,
+            weights,
+            self.taper,
+            adjoint_in,
+            has_calls,
+            payment=options.payment,
+        )
 
 
 def _taper(model: Model, dates: Array, paths: int) -> Array:
@@ -93,7 +103,7 @@ def strip_prices(engine: "MonteCarlo", options: European, model: Model) -> jax.A
 
     def inputs(operands: Any) -> tuple[European, Model]:
         supply = iter(operands)
-        return structure.unflatten([next(supply) if leaf is None else leaf for leaf in known])
+        return jax.tree.unflatten(structure, [next(supply) if leaf is None else leaf for leaf in known])
 
     def prices(*operands: Array) -> Array:
         options, model = inputs(operands)

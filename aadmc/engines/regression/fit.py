@@ -19,8 +19,8 @@ from aadmc.products.exercise.following import Policy
 from aadmc.products.exercise.recording import Record
 
 FEWEST_PATHS = 512
-# The degrees of the polynomials by which the first hedge, and each other, is sized.
-_HEDGE_DEGREES = (3.0, 1.25)
+# The degrees of the polynomials that size the first hedge and each other: with one variable, and with several.
+_HEDGE_DEGREES = (4.0, 3.0), (3.0, 1.25)
 # Against rounding, as a share of a column's own sum of squares.
 _RIDGE = 1e-5
 # The nth term of a polynomial, or of the hedges, is left out with fewer than this times n^2 paths.
@@ -60,7 +60,10 @@ class Basis(NamedTuple):
         for at, gain in enumerate(gains):
             columns += [
                 gain * each
-                for each in polynomial.terms(variables, polynomial.exponents(self.weights, _HEDGE_DEGREES[at > 0]))
+                for each in polynomial.terms(
+                    variables,
+                    polynomial.exponents(self.weights, _HEDGE_DEGREES[len(self.weights) > 1][at > 0]),
+                )
             ]
         return columns
 

@@ -51,7 +51,9 @@ class _Recorded(PathFunctions):
         state, uniform = super().start(data, words, noise, step), golden_uniform(words[0], words[1], data.spot.dtype)
         displacement = jnp.where(words[0] % 2 == 1, self.product.displacement(data.terms, uniform), 0.0)
         state = state._replace(model=self.model.displaced(state.model, displacement))
-        return state._replace(product=self.product.begin(data.terms, self.at_maturity(data, state)))
+        return state._replace(
+            product=self.product.begin(data.terms, self.at_maturity(data, state), self.model.factors().normals)
+        )
 
     def finish(self, data: PathData, state: Any, noise: Noise, step: Array) -> list[Array]:
         assert isinstance(self.product, Recording)
@@ -68,7 +70,7 @@ class Training:
         self._preparation = Preparation(syllabus.padded, syllabus.outline, Recording, Sampler(), np.dtype(np.float32))
         self._program, functions = self._preparation.assemble(adjoint=False, functions=_Recorded)
         self.basis = Basis(
-            functions.weights, highest_power=8 if syllabus.paths < 2048 else 12 if syllabus.paths < 32768 else 15
+            functions.weights, highest_power=10 if syllabus.paths < 2048 else 12 if syllabus.paths < 32768 else 15
         )
         self.is_american = self._preparation.contract.is_american
         self.fits = jit_quickly(self._fits)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 
 from aadmc.core.guarded import ratio, root
@@ -32,6 +33,12 @@ class _State(NamedTuple):
     latest: Record | None
     exposures: Array
     gains: Array
+    #: For a model of one factor: the sum of its normals since the last date, and their count.
+    normals: tuple[Array, Array] | None
+
+    def all_gains(self) -> Array:
+        """With one factor, the square of its move hedges gamma too."""
+        return self.gains if self.normals is None else jnp.append(self.gains, self.normals[0] ** 2 - self.normals[1])
 
 
 class Recording(Variant):
@@ -58,20 +65,34 @@ class Recording(Variant):
             to_strike + sign * _DEEPEST * uniform * deviation, -_FURTHEST * deviation, _FURTHEST * deviation
         )
 
-    def begin(self, terms: _Terms, now: Now) -> _State:
-        return self._look(terms, _State(None, None, 0.0), now._replace(index=-1))
+    def begin(self, terms: _Terms, now: Now, factors: int) -> _State:
+        return self._look(
+            terms,
+            _State(
+                None,
+                None,
+                jnp.zeros(len(self._today(terms).exposures()) + factors * bool(len(now.hidden))),
+                (0.0, 0.0) if factors == 1 else None,
+            ),
+            now._replace(index=-1),
+        )
 
     def _hedge(self, terms: _Terms, state: _State, now: Now) -> _State:
         surprise = jnp.exp(now.log_return) - jnp.exp(now.previous + terms.carry)
         gains = (state.exposures * surprise).sum(axis=-1)
         # The model's own normals stand in for a hedge of what it hides, such as a variance.
         gains = jnp.concatenate([gains, now.normals]) if len(now.hidden) else gains
-        return state._replace(gains=state.gains + now.discount * gains)
+        normals = state.normals and (state.normals[0] + now.normals[0], state.normals[1] + 1.0)
+        return state._replace(gains=state.gains + now.discount * gains, normals=normals)
 
     def _look(self, terms: _Terms, state: _State, now: Now) -> _State:
         outlook = Outlook(self.contract, terms.own, now.index + 1, now.log_return)
         variables = jnp.stack([variable for variable, _ in outlook.variables(now.hidden)])
-        return _State(Record(outlook.value(), variables, state.gains), outlook.exposures(), jnp.zeros_like(state.gains))
+        return _State(
+            Record(outlook.value(), variables, state.all_gains()),
+            outlook.exposures(),
+            *jax.tree.map(jnp.zeros_like, (state.gains, state.normals)),
+        )
 
     def value(self, terms: _Terms, state: _State, now: Now) -> Array:
         return now.discount * jnp.maximum(self._today(terms)._replace(log_return=now.log_return).gain, 0.0)
@@ -79,7 +100,7 @@ class Recording(Variant):
     def records(self, terms: _Terms, state: _State, now: Now) -> tuple[Record, Record]:
         """The latest date's record, and that of the maturity if this step is the last."""
         assert state.latest is not None
-        return state.latest, Record(self.value(terms, state, now), state.latest.variables, state.gains)
+        return state.latest, Record(self.value(terms, state, now), state.latest.variables, state.all_gains())
 
     def weights(self, terms: _Terms, now: Now) -> tuple[float, ...]:
         return tuple(weight for _, weight in self._today(terms).variables(now.hidden))
