@@ -28,7 +28,7 @@ _PATHS_FOR_A_TERM = 2
 # Over the root of the paths, the share by which a path's value leans on the fit: less noise for a little bias.
 _LEAN = 6.0
 # The second fit weighs most the premiums up to this many times the mean size of those that exercise.
-_BAND = 4.0
+_BAND = 1.5
 
 
 class Fit(NamedTuple):
@@ -43,8 +43,13 @@ class Basis(NamedTuple):
     """The columns of the regressions, for variables of these weights."""
 
     weights: tuple[float, ...]
-    #: Of the moneyness. At 5 the bend at the boundary would bias the Greeks by 1%.
+    #: Of the moneyness.
     highest_power: int
+
+    @staticmethod
+    def for_paths(weights: tuple[float, ...], paths: int) -> "Basis":
+        # The premium bends at the boundary, and a fifth power would leave the Greeks 1% off.
+        return Basis(weights, 10 if paths < 2048 else 15 if paths < 32768 else 19)
 
     @property
     def size(self) -> int:
@@ -58,13 +63,8 @@ class Basis(NamedTuple):
         variables = polynomial.standardised(record.variables, *sides)
         columns = polynomial.terms(variables, polynomial.policy_exponents(self.weights, self.size))
         for at, gain in enumerate(gains):
-            columns += [
-                gain * each
-                for each in polynomial.terms(
-                    variables,
-                    polynomial.exponents(self.weights, _HEDGE_DEGREES[len(self.weights) > 1][at > 0]),
-                )
-            ]
+            sizing = polynomial.exponents(self.weights, _HEDGE_DEGREES[len(self.weights) > 1][at > 0])
+            columns += [gain * each for each in polynomial.terms(variables, sizing)]
         return columns
 
     def read(self, fit: Fit, record: Record, columns: list[Array]) -> tuple[Array, Array]:
@@ -84,15 +84,14 @@ def fit_backwards(basis: Basis, history: Record, final: Record, dates: Array) ->
         fit = _ranges(record)
         columns = basis.columns(fit, record, gains)
         coefficients, premium, excess = _regress(columns, paid - record.value, _sides(record), basis.size)
-        levels, used = columns[: basis.size], coefficients != 0
-        closer = (coefficients[0] + _near_the_boundary(columns, excess, premium, record.value > 0, used[0]))[
-            : basis.size
-        ]
-        exercises = (record.value > 0) & (sum(map(jnp.multiply, closer, levels)) < 0)
+        used, in_the_money = coefficients != 0, record.value > 0
+        closer = coefficients[0] + _near_the_boundary(columns, excess, premium, in_the_money, used[0])
+        closer = closer[: basis.size]
+        exercises = in_the_money & (sum(map(jnp.multiply, closer, columns)) < 0)
         fit = fit._replace(coefficients=coefficients.at[0, : basis.size].set(closer))
         fits = jax.tree.map(lambda rows, row: lax.dynamic_update_index_in_dim(rows, row, date, 0), fits, fit)
         # Leaning on the fit itself pools what all paths know, once there are enough of them for every term.
-        lean = _LEAN * len(paid) ** -0.5 * jnp.where(record.value > 0, *used[:, basis.size - 1])
+        lean = _LEAN * len(paid) ** -0.5 * jnp.where(in_the_money, *used[:, basis.size - 1])
         waiting = record.value + excess + lean * (premium - excess)
         return fits, jnp.where(exercises, record.value, waiting), record.gains, excess
 
@@ -140,9 +139,8 @@ def _near_the_boundary(columns: list[Array], excess: Array, premium: Array, in_t
     count = exercised.sum(dtype=np.float32)
     # A band under the noise would leave the fit free to turn negative far from the boundary.
     band = _BAND * ratio(jnp.where(exercised, abs(excess), 0.0).sum(), count * (count > len(columns)), jnp.inf) + 1e-30
-    scaled = jnp.stack([*columns, excess - premium]) * jnp.where(
-        in_the_money, lax.rsqrt(1 + (premium / band) ** 2), 0.0
-    )
+    root_weights = jnp.where(in_the_money, lax.rsqrt(1 + (premium / band) ** 2), 0.0)
+    scaled = jnp.stack([*columns, excess - premium]) * root_weights
     moments = _products(scaled, scaled)
     return (_inverse(moments[None, :-1, :-1], used[None])[0] @ moments[:-1, -1]).astype(np.float32)
 

@@ -4,6 +4,7 @@ Each section has training paths and a policy of its own, so the spread between s
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -28,7 +29,7 @@ from aadmc.random.draws import golden_uniform
 from aadmc.random.samplers import Sampler
 
 # The most numbers of history to hold at once. A CPU's are meant to stay in its caches.
-_HELD = {True: 2**22, False: 2**29}
+_HELD_BY_A_CPU, _HELD_BY_A_GPU = 2**22, 2**29
 # Waiting is given up today only if that is clear by this many standard errors.
 _CLEAR = 2.0
 
@@ -45,15 +46,17 @@ class Syllabus(NamedTuple):
 
 
 class _Recorded(PathFunctions):
+    #: Of the policy's variables. Tracing `finish` finds them.
+    weights: tuple[float, ...]
+
     def start(self, data: PathData, words: list[Array], noise: Noise, step: Array) -> Any:
         """Odd paths start elsewhere, or an option out of the money would train on the few that reach its boundary."""
         assert isinstance(self.product, Recording)
         state, uniform = super().start(data, words, noise, step), golden_uniform(words[0], words[1], data.spot.dtype)
         displacement = jnp.where(words[0] % 2 == 1, self.product.displacement(data.terms, uniform), 0.0)
         state = state._replace(model=self.model.displaced(state.model, displacement))
-        return state._replace(
-            product=self.product.begin(data.terms, self.at_maturity(data, state), self.model.factors().normals)
-        )
+        now, factors = self.at_maturity(data, state), self.model.factors().normals
+        return state._replace(product=self.product.begin(data.terms, now, factors))
 
     def finish(self, data: PathData, state: Any, noise: Noise, step: Array) -> list[Array]:
         assert isinstance(self.product, Recording)
@@ -69,9 +72,7 @@ class Training:
         self.syllabus = syllabus
         self._preparation = Preparation(syllabus.padded, syllabus.outline, Recording, Sampler(), np.dtype(np.float32))
         self._program, functions = self._preparation.assemble(adjoint=False, functions=_Recorded)
-        self.basis = Basis(
-            functions.weights, highest_power=10 if syllabus.paths < 2048 else 12 if syllabus.paths < 32768 else 15
-        )
+        self.basis = Basis.for_paths(functions.weights, syllabus.paths)
         self.is_american = self._preparation.contract.is_american
         self.fits = jit_quickly(self._fits)
         self._policy_of = jax.jit(self.basis.policy)
@@ -107,8 +108,11 @@ class Training:
             fits, excess = fit_backwards(self.basis, history, final, walk.dates.max())
             return fits, excess[::2].mean(), history.value[0, 0]
 
-        held = paths * min(room, 128 if device.platform == "cpu" else room) * 3 * len(self.basis.weights)
-        together = min(1 << max(_HELD[device.platform == "cpu"] // held, 1).bit_length() - 1, POLICIES)
+        on_cpu = device.platform == "cpu"
+        # A CPU touches only the rows that dates fill, which are seldom more than this.
+        held = paths * (min(room, 128) if on_cpu else room) * 3 * len(self.basis.weights)
+        fitting = max((_HELD_BY_A_CPU if on_cpu else _HELD_BY_A_GPU) // held, 1)
+        together = min(2 ** int(math.log2(fitting)), POLICIES)
         with jax.default_matmul_precision("highest"):
             fits, premiums, today = lax.map(train, jax.random.split(key, POLICIES), batch_size=together)
         # All policies see the same state today, and together they judge it best.

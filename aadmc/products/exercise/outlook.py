@@ -62,12 +62,9 @@ class Outlook(NamedTuple):
         terms, paid = self.terms, jnp.maximum(self.gain, 0.0)
         if terms.drifts is not None:
             carry, accrual = (each[jnp.clip(self.number - 1, 0, len(each) - 1)] for each in terms.drifts)
-            lost = terms.vanilla.sign * (
-                (self._ranks()[0] * self._parts * (accrual - carry)).sum() - accrual * terms.vanilla.strike
-            )
-            paid += jnp.where(
-                (self.number > 0) & (self.number < terms.dates.count) & (paid > 0), jnp.maximum(lost, 0.0) / 4, 0.0
-            )
+            on_assets = (self._ranks()[0] * self._parts * (accrual - carry)).sum()
+            lost = jnp.maximum(terms.vanilla.sign * (on_assets - accrual * terms.vanilla.strike), 0.0)
+            paid += jnp.where((self.number > 0) & (self.number < terms.dates.count) & (paid > 0), lost / 4, 0.0)
         return discount(terms.rate, terms.dates.time(self.number)) * paid
 
     def _leaders(self) -> list[Array]:

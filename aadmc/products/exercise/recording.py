@@ -61,21 +61,14 @@ class Recording(Variant):
         underlying = strike + sign * self._today(terms).gain
         to_strike = jnp.log(jnp.where(strike * underlying > 0, ratio(abs(strike), abs(underlying), 1.0), 1.0))
         deviation = own.vol * root(own.maturity)
-        return jnp.clip(
-            to_strike + sign * _DEEPEST * uniform * deviation, -_FURTHEST * deviation, _FURTHEST * deviation
-        )
+        wanted, furthest = to_strike + sign * _DEEPEST * uniform * deviation, _FURTHEST * deviation
+        return jnp.clip(wanted, -furthest, furthest)
 
     def begin(self, terms: _Terms, now: Now, factors: int) -> _State:
-        return self._look(
-            terms,
-            _State(
-                None,
-                None,
-                jnp.zeros(len(self._today(terms).exposures()) + factors * bool(len(now.hidden))),
-                (0.0, 0.0) if factors == 1 else None,
-            ),
-            now._replace(index=-1),
-        )
+        """The state today, under a model of this many normals a step."""
+        hedges = len(self._today(terms).exposures()) + (factors if len(now.hidden) else 0)
+        nothing = _State(None, None, jnp.zeros(hedges), (0.0, 0.0) if factors == 1 else None)
+        return self._look(terms, nothing, now._replace(index=-1))
 
     def _hedge(self, terms: _Terms, state: _State, now: Now) -> _State:
         surprise = jnp.exp(now.log_return) - jnp.exp(now.previous + terms.carry)
@@ -88,11 +81,8 @@ class Recording(Variant):
     def _look(self, terms: _Terms, state: _State, now: Now) -> _State:
         outlook = Outlook(self.contract, terms.own, now.index + 1, now.log_return)
         variables = jnp.stack([variable for variable, _ in outlook.variables(now.hidden)])
-        return _State(
-            Record(outlook.value(), variables, state.all_gains()),
-            outlook.exposures(),
-            *jax.tree.map(jnp.zeros_like, (state.gains, state.normals)),
-        )
+        gains, normals = jax.tree.map(jnp.zeros_like, (state.gains, state.normals))
+        return _State(Record(outlook.value(), variables, state.all_gains()), outlook.exposures(), gains, normals)
 
     def value(self, terms: _Terms, state: _State, now: Now) -> Array:
         return now.discount * jnp.maximum(self._today(terms)._replace(log_return=now.log_return).gain, 0.0)
