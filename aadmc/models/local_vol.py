@@ -99,13 +99,14 @@ class LocalVol(Correlated):
         """Fitted so that the bias of the price and of delta is about half a standard error or less."""
         xp = jnp if is_traced(self, maturity, paths) else np
         vol, starts, gaps, rises, weights = self._around_the_spot(maturity)
-        deviation = vol[:, None] * maturity**0.5
-        near = (starts < deviation) & (starts + gaps > -deviation)
-        cells, square_slopes = near.sum(axis=1), weights @ (rises * rises) / (gaps * gaps)
-        skew = (((square_slopes * near).sum(axis=1) / xp.maximum(cells, 1)).max() * maturity) ** 0.5
+        # Within one deviation, and within the three that a strike in the wings may see.
+        reach = np.array([1.0, 3.0])[:, None, None] * vol[:, None] * maturity**0.5
+        near = (starts < reach) & (starts + gaps > -reach)
+        cells, square_slopes = near.sum(axis=-1), weights @ (rises * rises) / (gaps * gaps)
+        skew = (((square_slopes * near).sum(axis=-1) / xp.maximum(cells, 1)).max() * maturity) ** 0.5
         steps = (0.2 + 0.6 * continuous) * skew * paths**0.5 + (0.5 + 2 * skew) * paths**0.25
         # A step blurs the node vegas over its own deviation, so up to a point a finer grid takes more steps.
-        return xp.maximum(steps, xp.minimum(cells.max(), 10) ** 2 / 16 * paths**0.25) / (maturity + 1e-9)
+        return xp.maximum(steps, xp.minimum(cells[0].max() + 4, 10) ** 2 / 16 * paths**0.25) / (maturity + 1e-9)
 
     def events(self) -> tuple[Event, ...]:
         return (*super().events(), Event(self.times, None), Event(_FIRST_STEP, None))
