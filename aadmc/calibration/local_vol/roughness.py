@@ -6,8 +6,15 @@ import numpy as np
 
 from aadmc.core.types import Array
 
-# For the level, slope and curvature of the log-vol: the weight of the square, and of the fourth power.
-_WEIGHTS = np.array([[1e-10, 1e-9], [1e-7, 1e-7], [1e-8, 1e-7]])
+# For each measure of the log-vol: its order as a derivative, and the weights of its square and of its fourth power.
+_MEASURES = np.array(
+    [
+        [0, 1e-10, 1e-9],  # Its mean, less the log of the quotes' typical vol.
+        [0, 0.0, 1e-3],  # Its distance from that mean.
+        [1, 1e-7, 1e-5],
+        [2, 1e-8, 1e-9],
+    ]
+)
 
 
 class Penalty(NamedTuple):
@@ -26,17 +33,18 @@ class Roughness:
     def __init__(self, knots: Array, expiry: float) -> None:
         gaps = np.diff(knots) / expiry**0.5
         spans = (gaps[:-1] + gaps[1:]) / 2
-        levels = np.eye(len(knots))
+        levels, mean = np.eye(len(knots)), np.full((1, len(knots)), 1 / len(knots))
         slopes = np.diff(levels, axis=0) / gaps[:, None]
-        self.terms = np.vstack([levels, slopes, np.diff(slopes, axis=0) / spans[:, None]])
-        self.order = np.repeat(np.arange(3), [len(knots), len(gaps), len(spans)])
-        self.widths = np.concatenate([np.full(len(knots), 1 / len(knots)), gaps, spans])
+        terms = [mean, levels - mean, slopes, np.diff(slopes, axis=0) / spans[:, None]]
+        self.terms = np.vstack(terms)
+        self.order, *weights = np.repeat(_MEASURES, list(map(len, terms)), axis=0).T
+        self.weights = weights * np.concatenate([[1.0], mean[0], gaps, spans])
 
     def at(self, log_vols: Array, typical_vol: complex) -> Penalty:
         """In squared vols, as the errors of the quotes are."""
         terms = self.terms * (typical_vol**self.order)[:, None]
         sizes = terms @ (log_vols - np.log(typical_vol))
-        square, fourth = _WEIGHTS[self.order].T * self.widths * typical_vol ** (2 - (self.order > 0))
+        square, fourth = self.weights * typical_vol ** (2 - (self.order > 0))
         return Penalty(
             (square * sizes**2 / 2 + fourth * sizes**4 / 4).sum(),
             (square * sizes + fourth * sizes**3) @ terms,
