@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aadmc.calibration.local_vol.period import Period, Trial
 from aadmc.calibration.local_vol.targets import Targets
 from aadmc.core.rules import InputError
 from aadmc.core.types import Array
 
-# A gross arbitrage survives a move of every vol by this share of itself, and earns this share of a forward's deviation.
-_GROSS_MOVE, _GROSS_PROFIT = 0.02, 0.002
+# A gross arbitrage survives a move of every vol by this share of itself. Close strikes make butterflies of mere noise.
+_GROSS_CALENDAR, _GROSS_BUTTERFLY = 0.02, 0.05
+# It also earns this share of the spot's standard deviation, which noise far in a wing does not.
+_GROSS_PROFIT = 0.002
 # A smaller move is within the error of the forward equation.
 _LEAST_MOVE = 1e-5
 _MOST_NAMED = 5
@@ -65,23 +66,23 @@ def butterflies(targets: Targets, chosen: Array) -> list[Arbitrage]:
         beside = " and ".join(names[other] for other in (at - 1, at + 1) if 0 <= other < len(names))
         kind = "butterfly" if 0 < at < len(names) - 1 else "butterfly or spread"
         sentence = f"There is a {kind} arbitrage: {names[at]} is too dear beside {beside}"
-        found.append(_sized(sentence, moves[at], profits[at] / np.median(deviations)))
+        found.append(_sized(sentence, moves[at], _GROSS_BUTTERFLY, profits[at] / np.median(deviations)))
     return found
 
 
-def calendars(targets: Targets, chosen: Array, before: Period, fitted: Trial) -> list[Arbitrage]:
-    """At a fixed moneyness, no option may be worth less than at the expiry before, whose smile is the fitted one."""
+def calendars(targets: Targets, chosen: Array, before: Array, values: Array) -> list[Arbitrage]:
+    """At a fixed moneyness, no option may be worth less than the time `values` fitted to the quotes `before`."""
     quoted, deviations = targets.by_strike(chosen)
-    earlier, earlier_deviations = targets.by_strike(before.chosen)
+    earlier, earlier_deviations = targets.by_strike(before)
     options, earlier_options = targets.options.only(quoted), targets.options.only(earlier)
 
     def smile(levels: Array) -> Array:
-        return targets.dupire.mesh.reader(levels) @ fitted.values
+        return targets.dupire.mesh.reader(levels) @ values
 
     # The smile is bent through its own quotes, so that an error of the fit neither makes nor hides an arbitrage.
     misses = earlier_deviations - earlier_options.deviations(smile(earlier_options.levels))
     accrued = options.deviations(smile(options.levels)) + np.interp(options.levels, earlier_options.levels, misses)
-    moves = (accrued - deviations) / (accrued + deviations)
+    moves, profits = (accrued - deviations) / (accrued + deviations), (accrued - deviations) * options.vegas(deviations)
 
     found = []
     for at in np.flatnonzero(moves > _LEAST_MOVE):
@@ -92,10 +93,10 @@ def calendars(targets: Targets, chosen: Array, before: Period, fitted: Trial) ->
             f" earlier smile through {quotes.name_of(nearest)}, at vol {quotes.vols[nearest]:g}, needs at least"
             f" {quotes.vols[quoted[at]] + excess / targets.slopes[quoted[at]]:.4f}"
         )
-        found.append(_sized(sentence, moves[at], excess * options.vegas(deviations)[at] / np.median(deviations)))
+        found.append(_sized(sentence, moves[at], _GROSS_CALENDAR, profits[at] / np.median(deviations)))
     return found
 
 
-def _sized(sentence: str, move: float, profit: float) -> Arbitrage:
+def _sized(sentence: str, move: float, gross_move: float, profit: float) -> Arbitrage:
     size = f"It takes a move of {100 * move:.2g}% of each vol to remove."
-    return Arbitrage(f"{sentence}. {size}", bool(move > _GROSS_MOVE and profit > _GROSS_PROFIT))
+    return Arbitrage(f"{sentence}. {size}", bool(move > gross_move and profit > _GROSS_PROFIT))

@@ -1,14 +1,14 @@
-"""Builds a `LocalVol` from quotes, one expiry after another."""
+"""A `LocalVol` built from quotes, with its errors and its derivative in them."""
 
 import functools
 from typing import Any
 
 import numpy as np
 
-from aadmc.calibration.local_vol import arbitrage, repricing
+from aadmc.calibration.local_vol import repricing
+from aadmc.calibration.local_vol.bootstrap import bootstrap
 from aadmc.calibration.local_vol.forwards import Forwards
-from aadmc.calibration.local_vol.knots import hats, place_knots
-from aadmc.calibration.local_vol.period import Period, Trial
+from aadmc.calibration.local_vol.knots import hats
 from aadmc.calibration.local_vol.sensitivity import Sensitivity
 from aadmc.calibration.local_vol.targets import Targets
 from aadmc.core.rules import InputError, refuse
@@ -27,60 +27,41 @@ class Construction:
     """A local vol that was built from quotes, and how well it reprices them."""
 
     def __init__(self, targets: Targets, forwards: Forwards) -> None:
-        fitted = np.unique(targets.expiry[targets.is_fitted])
-        groups = [np.flatnonzero(targets.is_fitted & (targets.expiry == number)) for number in fitted]
-        log_strikes = [np.log(np.unique(targets.quotes.strikes[chosen])) for chosen in groups]
-        ends = targets.expiries[fitted]
-        nodes, knots = place_knots(log_strikes, ends)
-
-        #: A sentence for each slight arbitrage, which the fit passes through.
-        self.arbitrage = arbitrage.refuse_gross(
-            [
-                each
-                for chosen in groups
-                for find in (arbitrage.repeats, arbitrage.butterflies)
-                for each in find(targets, chosen)
-            ]
-        )
-        #: Whether every expiry's search reached a minimum, and that minimum is near its quotes.
-        self.converged = True
-        self._periods: list[Period] = []
-        self._log_vols: list[Array] = []
-        self._fit_periods(targets, groups, knots)
-
-        rows = [(own, np.exp(log_vols)) for own, log_vols in zip(knots, self._log_vols, strict=True)]
+        nodes, self._fits, sentences = bootstrap(targets)
+        ends = np.array([each.period.expiry for each in self._fits])
+        rows = [(each.period.knots, np.exp(each.log_vols)) for each in self._fits]
         #: For each period: [node, knot], the derivative of the grid's vols in the log-vols.
-        self._to_nodes = [hats(own, nodes) * vols for own, vols in rows]
+        self._to_nodes = [hats(knots, nodes) * vols for knots, vols in rows]
+
         times = np.column_stack([np.append(0.0, ends[:-1]) * (1 + _JUMP), ends]).ravel()
         vols = np.repeat([np.interp(nodes, *row) for row in rows], 2, axis=0)
-        market = {"dividend_yield": forwards.dividend_yield, "dividends": forwards.dividends}
-        self.model = LocalVol(forwards.spot, forwards.rate, times, np.exp(nodes), vols, **market)
-
+        self.model = LocalVol(
+            forwards.spot,
+            forwards.rate,
+            times,
+            np.exp(nodes),
+            vols,
+            forwards.dividend_yield,
+            dividends=forwards.dividends,
+        )
         period_of = np.searchsorted(ends[:-1], targets.expiries)
         #: For each quote: the model's implied vol less the quoted one.
         self.residuals = repricing.residuals(targets, forwards.spot, [rows[at] for at in period_of])
         #: For each quote: False if it has no weight, or is too far from the money to have a price.
         self.is_fitted = targets.is_fitted
-
-    def _fit_periods(self, targets: Targets, groups: list[Array], knots: list[Array]) -> None:
-        trial: Trial | None = None
-        done = 0
-        for chosen, own in zip(groups, knots, strict=True):
-            start, since = targets.dupire.today(), 0.0
-            if trial is not None:
-                start, since = trial.values, self._periods[-1].expiry
-                self.arbitrage += arbitrage.refuse_gross(arbitrage.calendars(targets, chosen, self._periods[-1], trial))
-            first, done = done, targets.expiry[chosen[0]] + 1
-            steps = [step for each in targets.dupire.steps[first:done] for step in each]
-            period = Period(targets, chosen, own, steps, start)
-            trial, is_minimum = period.fit(since)
-            self.converged &= is_minimum and period.miss(trial) < _WORST_MISS
-            self._periods.append(period)
-            self._log_vols.append(trial.log_vols)
+        #: Whether every expiry's search reached a minimum, and that minimum is near its quotes.
+        self.converged = all(each.is_minimum and each.miss < _WORST_MISS for each in self._fits)
+        #: A sentence for each slight arbitrage, which the fit passes through.
+        self.arbitrage = sentences
 
     @functools.cached_property
     def _sensitivity(self) -> Sensitivity:
-        return Sensitivity(self._periods, self._log_vols)
+        for period in (each.period for each in self._fits if not each.is_minimum):
+            raise InputError(
+                f"The local vol did not converge at maturity {period.expiry:g}, so it has no derivative in the quotes:"
+                " correct or drop the quotes there with the largest residuals"
+            )
+        return Sensitivity(self._fits)
 
     def pull_back(self, gradient: Array) -> Array:
         """From derivatives [..., time, spot] in `model.vols`, to derivatives [..., quote] in the quoted vols."""

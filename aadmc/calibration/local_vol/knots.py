@@ -5,7 +5,7 @@ import numpy as np
 from aadmc.core.types import Array
 from aadmc.market.surface import BUCKETS
 
-_MOST_GAPS = 24
+_MOST_KNOTS, _MOST_ADDED = 25, 4
 # A knot moves by up to this share of the gap beside it, to share a node with an earlier expiry.
 _SNAP = 0.2
 # Beyond the outer strikes, the smile runs on for about a deviation of this vol.
@@ -14,7 +14,9 @@ _WING_VOL = 0.2
 
 def place_knots(log_strikes: list[Array], expiries: Array) -> tuple[Array, list[Array]]:
     """From each expiry's increasing strikes: the grid's nodes in log-spot, and those that are each expiry's knots."""
-    wanted = [_with_wings(_thinned(each), expiry) for each, expiry in zip(log_strikes, expiries, strict=True)]
+    wanted = [
+        _with_wings(_thinned(each, _MOST_KNOTS), expiry) for each, expiry in zip(log_strikes, expiries, strict=True)
+    ]
     closest = 1.01 * np.ptp(np.concatenate(wanted)) / BUCKETS
     nodes, knots = wanted[0][:1], []
     for places in wanted:
@@ -28,15 +30,21 @@ def place_knots(log_strikes: list[Array], expiries: Array) -> tuple[Array, list[
     return nodes, knots
 
 
+def widened(knots: Array, nodes: Array) -> Array:
+    """`knots`, and a few of the nodes beyond them on each side."""
+    below, above = nodes[nodes < knots[0]], nodes[nodes > knots[-1]]
+    return np.concatenate([_thinned(below, _MOST_ADDED), knots, _thinned(above, _MOST_ADDED)])
+
+
 def hats(knots: Array, points: Array) -> Array:
     """The matrix [point, knot] that interpolates linearly, and is flat outside."""
     place = np.interp(points, knots, np.arange(len(knots)))
     return np.maximum(1 - np.abs(place[:, None] - np.arange(len(knots))), 0)
 
 
-def _thinned(places: Array) -> Array:
+def _thinned(places: Array, most: int) -> Array:
     """Evenly by rank, which keeps the knots dense where the strikes are."""
-    ranks = np.linspace(0, len(places) - 1, min(len(places), _MOST_GAPS + 1))
+    ranks = np.linspace(0, len(places) - 1, min(len(places), most))
     return places[np.round(ranks).astype(int)]
 
 

@@ -17,6 +17,8 @@ _MOST_ITERATIONS, _MOST_HALVINGS = 60, 12
 _LONGEST_MOVE, _SHORT_MOVE, _LAST_MOVE = 1.0, 0.3, 1e-5
 # No trial's option may be further from the forward, in its own deviations, since its price would be lost in rounding.
 _FURTHEST = 12.0
+# A later quote is a ceiling of this weight. It is lowered by this power of the ratio of expiries, to leave some vol.
+_CEILING_WEIGHT, _CEILING_POWER = 0.1, 1 / 8
 
 
 class Trial(NamedTuple):
@@ -43,14 +45,25 @@ class Expansion(NamedTuple):
 
 
 class Period:
-    """`chosen` are the quotes at its end, and `start` the time values that earlier periods leave."""
+    """`chosen` are the quotes at its end, and `start` the time values that earlier periods leave.
 
-    def __init__(self, targets: Targets, chosen: Array, knots: Array, steps: list[Step], start: Array) -> None:
+    `ceilings` are later quotes, which count only while the period ends above them.
+    """
+
+    def __init__(
+        self, targets: Targets, chosen: Array, knots: Array, steps: list[Step], start: Array, ceilings: Array
+    ) -> None:
         self.targets, self.chosen, self.knots, self.steps, self.start = targets, chosen, knots, steps, start
-        self.expiry, self.options = targets.maturities[chosen[0]], targets.options.only(chosen)
+        self.used = np.concatenate([chosen, ceilings])
+        self.expiry, self.options = targets.maturities[chosen[0]], targets.options.only(self.used)
         self.reader = targets.dupire.mesh.reader(self.options.levels)
-        self.weights = targets.weights[chosen] / targets.weights[chosen].mean()
-        self.typical_vol = np.average(targets.quotes.vols[chosen], weights=self.weights)
+        self.is_own = np.arange(len(self.used)) < len(chosen)
+        self.shares = np.maximum((self.expiry / targets.maturities[self.used]) ** _CEILING_POWER, 0.5)
+        self.goals = self.shares * targets.deviations[self.used]
+        self.weights = np.where(
+            self.is_own, targets.weights[self.used] / targets.weights[chosen].mean(), _CEILING_WEIGHT
+        )
+        self.typical_vol = np.average(targets.quotes.vols[chosen], weights=targets.weights[chosen])
         self.roughness = Roughness(knots, self.expiry)
 
     def fit(self, since: float) -> tuple[Trial, bool]:
@@ -73,6 +86,7 @@ class Period:
     def trial(self, log_vols: Array) -> Trial:
         values, record = self.targets.dupire.march(self.start, self.steps, self.knots, np.exp(log_vols))
         deviations = self.options.deviations(self.reader @ values)
+        deviations = np.where(self.is_own, deviations, np.maximum(deviations, self.goals))
         penalty = self.roughness.at(log_vols, self.typical_vol)
         loss = self.weights @ self._errors(deviations) ** 2 / 2 + penalty.value
         usable = (_FURTHEST * deviations > np.abs(self.options.moneyness)).all() and log_vols.max() < math.log(VOL.high)
@@ -82,18 +96,20 @@ class Period:
         """The rms error as a share of the vols. Quotes of one option count as their mean, which is all a fit can do."""
         quoted, means = self.targets.by_strike(self.chosen)
         strikes = self.targets.quotes.strikes
-        shares = trial.deviations / means[np.searchsorted(strikes[quoted], strikes[self.chosen])] - 1
-        return float(np.average(shares**2, weights=self.weights) ** 0.5)
+        misses = trial.deviations[self.is_own] / means[np.searchsorted(strikes[quoted], strikes[self.chosen])] - 1
+        return float(np.average(misses**2, weights=self.weights[self.is_own]) ** 0.5)
 
     def linearised(self, log_vols: Array, earlier: Array) -> tuple[Expansion, Array]:
-        """The expansion with the columns of `earlier` as moves, and the gradient's derivative [knot, quote]."""
+        """The expansion with the columns of `earlier` as moves, and the gradient's derivative [knot, used quote]."""
         around = self._expand(self.trial(log_vols), self._hats(), earlier)
-        by_error = around.jacobian[:, : len(self.knots)].T * (self.targets.slopes[self.chosen] / self.expiry**0.5)
+        by_error = around.jacobian[:, : len(self.knots)].T * (
+            self.shares * self.targets.slopes[self.used] / self.expiry**0.5
+        )
         by_penalty = self.roughness.gradient_slope(log_vols, self.typical_vol) / len(self.chosen)
-        return around, (by_penalty[:, None] - by_error) * self.weights
+        return around, (np.outer(by_penalty, self.is_own) - by_error) * self.weights
 
     def _errors(self, deviations: Array) -> Array:
-        return (deviations - self.targets.deviations[self.chosen]) / self.expiry**0.5
+        return (deviations - self.goals) / self.expiry**0.5
 
     def _hats(self) -> list[Array]:
         return [hats(self.knots, step.log_spots) for step in self.steps]
@@ -108,8 +124,8 @@ class Period:
         vol = max((variance / (self.expiry - since)) ** 0.5, self.typical_vol / 4)
         skewed = vol * np.interp(self.knots, log_strikes, deviations / deviations[money]) ** 2
         flat = np.full(len(self.knots), deviations.max() / (self.expiry - since) ** 0.5)
-        trials = (self.trial(np.log(np.minimum(vols, VOL.high / 2))) for vols in (skewed, flat))
-        return trial if math.isfinite((trial := next(trials)).loss) else next(trials)
+        first, second = np.log(np.minimum([skewed, flat], 0.9 * VOL.high))
+        return trial if math.isfinite((trial := self.trial(first)).loss) else self.trial(second)
 
     def _descend(self, trial: Trial, move: Array) -> Trial | None:
         for halvings in range(_MOST_HALVINGS):
@@ -120,7 +136,7 @@ class Period:
 
     def _expand(self, trial: Trial, knot_weights: list[Array], earlier: Array) -> Expansion:
         own, vols, root_time = len(self.knots), np.exp(trial.log_vols), self.expiry**0.5
-        by_value = 1 / (self.options.vegas(trial.deviations) * root_time)
+        by_value = (self.is_own | (trial.deviations > self.goals)) / (self.options.vegas(trial.deviations) * root_time)
         pulls = self.weights * self._errors(trial.deviations)
         cotangent = self.reader.T @ (pulls * by_value)
         tangents, second = self.targets.dupire.derivatives(trial.record, knot_weights, earlier, cotangent)

@@ -10,9 +10,10 @@ from aadmc.core.types import Array
 _MEASURES = np.array(
     [
         [0, 1e-10, 1e-9],  # Its mean, less the log of the quotes' typical vol.
-        [0, 0.0, 1e-3],  # Its distance from that mean.
-        [1, 1e-7, 1e-5],
-        [2, 1e-8, 1e-9],
+        [0, 0.0, 1e-3],  # Its distance from that mean, inside the wings.
+        [0, 0.0, 1e-4],  # Its rise across each wing.
+        [1, 1e-7, 1e-5],  # Its slope.
+        [2, 1e-8, 1e-9],  # Its curvature.
     ]
 )
 
@@ -35,10 +36,11 @@ class Roughness:
         spans = (gaps[:-1] + gaps[1:]) / 2
         levels, mean = np.eye(len(knots)), np.full((1, len(knots)), 1 / len(knots))
         slopes = np.diff(levels, axis=0) / gaps[:, None]
-        terms = [mean, levels - mean, slopes, np.diff(slopes, axis=0) / spans[:, None]]
+        wings = np.concatenate([levels[1:2] - levels[:1], levels[-1:] - levels[-2:-1]])
+        terms = [mean, (levels - mean)[1:-1], wings, slopes, np.diff(slopes, axis=0) / spans[:, None]]
         self.terms = np.vstack(terms)
         self.order, *weights = np.repeat(_MEASURES, list(map(len, terms)), axis=0).T
-        self.weights = weights * np.concatenate([[1.0], mean[0], gaps, spans])
+        self.weights = weights * np.concatenate([[1.0], mean[0, 1:-1], np.ones(len(wings)), gaps, spans])
 
     def at(self, log_vols: Array, typical_vol: complex) -> Penalty:
         """In squared vols, as the errors of the quotes are."""

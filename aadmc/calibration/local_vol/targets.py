@@ -46,7 +46,7 @@ class Targets:
         if not self.is_fitted.any():
             raise InputError(
                 f"Every quote with a weight, such as {quotes.name_of(int(self.weights.argmax()))}, is over {FAR:g}"
-                f" standard deviations from the forward: check the units of the strikes and of the spot, {forwards.spot:g}"
+                f" standard deviations from the forward: check that the strikes suit the spot, {forwards.spot:g}"
             )
 
         mesh = Mesh(quoted[self.is_near].min(), quoted.max())
