@@ -13,7 +13,6 @@ from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 from aadmc.core.batch import batch_shape
 from aadmc.core.rules import InputError, refuse
 from aadmc.core.types import Array, is_traced
-from aadmc.engines.engine import Engine
 from aadmc.engines.progress import with_progress
 from aadmc.engines.risk import Risk
 from aadmc.models.model import Model
@@ -68,9 +67,19 @@ class _Layout:
 
     def strip(self, weights: Array, adjoint_in: str) -> Strip:
         options = self.options
-        tables = map(self.table, (options.strike, options.sign, weights))
+        strikes, signs, weights = map(self.table, (options.strike, options.sign, weights))
         has_calls = bool(np.any(np.asarray(options.sign) > 0))
-        return Strip(self.dates[-1], self.dates, *tables, self.taper, adjoint_in, has_calls, payment=options.payment)
+        return Strip(
+            self.dates[-1],
+            self.dates,
+            strikes,
+            signs,
+            weights,
+            self.taper,
+            adjoint_in,
+            has_calls,
+            payment=options.payment,
+        )
 
 
 def _taper(model: Model, dates: Array, paths: int) -> Array:
@@ -94,12 +103,12 @@ def strip_prices(engine: "MonteCarlo", options: European, model: Model) -> jax.A
 
     def inputs(operands: Any) -> tuple[European, Model]:
         supply = iter(operands)
-        return structure.unflatten([next(supply) if leaf is None else leaf for leaf in known])
+        return jax.tree.unflatten(structure, [next(supply) if leaf is None else leaf for leaf in known])
 
     def prices(*operands: Array) -> Array:
         options, model = inputs(operands)
         layout = _Layout(engine, options, model)
-        table = Engine.greeks(engine, layout.strip(0.0, "weights"), model).gradient.product.weights
+        table = engine._gradient(layout.strip(0.0, "weights"), model).product.weights
         return layout.entries(table).astype(jax.dtypes.canonicalize_dtype(engine.dtype) if operands else engine.dtype)
 
     if not traced:
@@ -118,8 +127,8 @@ def strip_prices(engine: "MonteCarlo", options: European, model: Model) -> jax.A
             return (None,) * len(operands)
         options, model = inputs(operands)
         if in_options is None:
-            risk = Engine.greeks(engine, _Layout(engine, options, model).strip(weights, "model"), model)
-            gradient = [None] * of_options + jax.tree.leaves(risk.gradient.model)
+            whole = engine._gradient(_Layout(engine, options, model).strip(weights, "model"), model)
+            gradient = [None] * of_options + jax.tree.leaves(whole.model)
             slopes = [gradient[at] for at in traced]
         else:
             # Options that expire together share a date, so the derivative in each one's maturity takes its own run.

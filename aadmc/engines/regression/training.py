@@ -70,7 +70,7 @@ class Training:
         self._preparation = Preparation(syllabus.padded, syllabus.outline, Recording, Sampler(), np.dtype(np.float32))
         self._program, functions = self._preparation.assemble(adjoint=False, functions=_Recorded)
         self.basis = Basis(
-            functions.weights, highest_power=8 if syllabus.paths < 2048 else 12 if syllabus.paths < 32768 else 15
+            functions.weights, highest_power=10 if syllabus.paths < 2048 else 12 if syllabus.paths < 32768 else 15
         )
         self.is_american = self._preparation.contract.is_american
         self.fits = jit_quickly(self._fits)
