@@ -7,6 +7,7 @@ import numpy as np
 import pde
 import pytest
 import QuantLib as ql
+from scipy import special
 from support import PATHS, assert_within
 
 import aadmc as am
@@ -17,6 +18,7 @@ from benchmarks import dax
 MARKET = am.BlackScholes(spot=100, vol=0.2, rate=0.0)
 CURVED = am.BlackScholes(100, 0.2, am.ZeroCurve([0.2, 2], [0.02, 0.06]), am.ZeroCurve([0.5, 1], [0.03, 0.01]))
 PAYING = MARKET.replace(rate=0.03, dividends=am.CashDividends([0.25, 0.5, 1.2], [2.0, 4.0, 3.0]))
+DAX_MARKET = am.BlackScholes(dax.SPOT, 0.2, dax.rate())
 THREE = am.VolQuotes([1, 1, 1], [80, 100, 120], [0.24, 0.2, 0.18])
 # The first expiry says nothing of the money, and if its vol held there the second would be an arbitrage.
 ONE_WING = am.VolQuotes([0.9, 1, 1, 1], [80, 80, 100, 120], [0.25, 0.25, 0.2, 0.18])
@@ -37,7 +39,7 @@ RAGGED = skewed([1.5, 0.1, 0.5, 0.5, 1.5, 0.1, 0.5, 1.5, 0.1, 0.5], [70, 100, 85
 
 @functools.cache
 def dax_fit():
-    return construct(dax.quotes(), am.BlackScholes(dax.SPOT, 0.2, dax.rate()))
+    return construct(dax.quotes(), DAX_MARKET)
 
 
 def out_of_the_money(quotes, market):
@@ -166,7 +168,9 @@ def test_the_dax_fit_is_close_and_its_residuals_are_true():
 def test_exactly_the_dax_butterflies_of_negative_price_are_named():
     quotes, maturities = dax.quotes(), dax.DAYS / 365
     forwards = dax.SPOT * np.exp(dax.ZERO_RATES * maturities)
-    calls = np.vectorize(ql.blackFormula)(ql.Option.Call, dax.STRIKES[:, None], forwards, dax.VOLS * maturities**0.5)
+    calls = np.vectorize(functools.partial(ql.blackFormula, ql.Option.Call), [float])(
+        dax.STRIKES[:, None], forwards, dax.VOLS * maturities**0.5
+    )
     bends = np.diff(np.diff(calls, axis=0) / np.diff(dax.STRIKES)[:, None], axis=0)
     dear = np.flatnonzero(np.pad(bends, ((1, 1), (0, 0))) < 0)
     assert len(dear) == len(dax_fit().arbitrage) > 0
@@ -199,12 +203,13 @@ def test_a_fit_that_misses_its_quotes_says_so():
     strikes = np.linspace(70, 130, 61)
     built = construct(grid([1], strikes, 0.2 + 0.1 * np.exp(-(((strikes - 100) / 8) ** 2))), MARKET)
     assert built.converged is False and built.arbitrage and np.isfinite(built.residuals).all()
+    assert "misses the vols at maturity 1" in built.failure
 
 
 def test_a_search_that_stops_early_says_so_and_gives_no_risk(monkeypatch):
     monkeypatch.setattr(period, "_MOST_ITERATIONS", 1)
     built = construct(THREE, MARKET)
-    assert built.converged is False
+    assert built.converged is False and "stalled" in built.failure
     with pytest.raises(am.InputError, match="did not converge at maturity 1"):
         built.pull_back(built.model.vols)
 
@@ -216,9 +221,6 @@ def test_a_search_that_stops_early_says_so_and_gives_no_risk(monkeypatch):
         ((THREE, 100), "market is 100"),
         ((THREE, am.BlackScholes([100, 90], 0.2, 0.0, correlation=0.5)), "spot is .* one asset"),
         ((THREE, am.BlackScholes(100, 0.2, [0.0, 0.1])), "rate is .* one number"),
-        ((THREE, MARKET, [1, 1]), "weights is .* each of the 3 quotes"),
-        ((THREE, MARKET, [1, -1, 1]), r"weights\[1\] is -1"),
-        ((THREE, MARKET, [0, 0, 0]), "at least one"),
         ((THREE, MARKET.replace(spot=1)), "strikes suit the spot, 1"),
         ((THREE, MARKET.replace(dividends=am.CashDividends([0.5], [120]))), "worth more than the spot"),
         ((am.VolQuotes([30], [100], [2.0]), MARKET), "The vol of quote 0 .* is 2.0"),
@@ -245,7 +247,12 @@ def test_new_quotes_compile_nothing(compilations):
     assert not compilations and built.model.spot == 101 and built.residuals.dtype == np.float64
 
 
-def assert_pull_back_is_a_refit(quotes, market, weights=None):
+@pytest.mark.parametrize(
+    ("quotes", "market", "weights"),
+    [(RAGGED, PAYING, np.arange(10)), (ONE_WING, CURVED, None), (dax.quotes(), DAX_MARKET, None)],
+    ids=["ragged", "one wing", "dax"],
+)
+def test_the_pull_back_is_the_derivative_of_a_refit(quotes, market, weights):
     random, built = np.random.default_rng(0), construct(quotes, market, weights)
     gradients, bump = random.normal(size=(2, 3, *built.model.vols.shape)), 1e-7 * random.normal(size=len(quotes))
     up, down = (
@@ -255,28 +262,16 @@ def assert_pull_back_is_a_refit(quotes, market, weights=None):
     np.testing.assert_allclose(built.pull_back(gradients) @ bump, refitted, atol=1e-5 * np.abs(refitted).max())
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        (RAGGED, PAYING, np.arange(10)),
-        (ONE_WING, CURVED),
-        (dax.quotes(), am.BlackScholes(dax.SPOT, 0.2, dax.rate())),
-    ],
-    ids=["ragged", "one wing", "dax"],
-)
-def test_the_pull_back_is_the_derivative_of_a_refit(arguments):
-    assert_pull_back_is_a_refit(*arguments)
-
-
 def test_a_two_year_vanilla_has_vega_only_in_its_own_quote():
-    quotes, option = grid([1, 2], [80, 90, 100, 110, 120], 0.2), am.European("call", 100, 2)
-    built = construct(quotes, MARKET)
-    model = built.model.replace(dividends=am.CashDividends([1.0], [0.0]))
-    by_node = pde.figures(pde.one_factor, option, model, only=["vols"])
-    vegas = built.pull_back(by_node[np.isfinite(by_node)][1:].reshape(model.vols.shape))
-    truth = 100 * ql.NormalDistribution()(0.1 * 2**0.5) * 2**0.5
-    np.testing.assert_allclose(vegas[:5], 0, atol=5e-4 * truth)
-    np.testing.assert_allclose(vegas[5:], [0, 0, truth, 0, 0], atol=5e-3 * truth)
+    built = construct(grid([1, 2], [80, 90, 100, 110, 120], 0.2), MARKET)
+    # Under a flat vol, a vanilla's vega is spread over time and log-spot as a Brownian bridge to its strike is.
+    times, normals = (np.arange(400) + 0.5) / 200, special.ndtri((np.arange(2000) + 0.5) / 2000)
+    bridge, nodes = 0.2 * np.outer(np.sqrt(times * (2 - times) / 2), normals), np.log(built.model.spots / 100)
+    in_spot = np.array([np.interp(bridge, nodes, unit).mean(axis=1) for unit in np.eye(len(nodes))])
+    in_time = np.array([np.interp(times, built.model.times, unit) for unit in np.eye(len(built.model.times))])
+    shares = built.pull_back(in_time @ in_spot.T / len(times))
+    np.testing.assert_allclose(shares[:5], 0, atol=5e-4)
+    np.testing.assert_allclose(shares[5:], [0, 0, 1, 0, 0], atol=5e-3)
 
 
 def test_a_simulation_reprices_three_quotes():

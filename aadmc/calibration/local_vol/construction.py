@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from aadmc.calibration.local_vol import repricing
-from aadmc.calibration.local_vol.bootstrap import bootstrap
+from aadmc.calibration.local_vol.bootstrap import Fitted, bootstrap
 from aadmc.calibration.local_vol.forwards import Forwards
-from aadmc.calibration.local_vol.knots import hats
+from aadmc.calibration.local_vol.knots import hats, subdivided
 from aadmc.calibration.local_vol.sensitivity import Sensitivity
 from aadmc.calibration.local_vol.targets import Targets
 from aadmc.core.rules import InputError, refuse
@@ -28,7 +28,7 @@ class Construction:
 
     def __init__(self, targets: Targets, forwards: Forwards) -> None:
         nodes, self._fits, sentences = bootstrap(targets)
-        ends = np.array([each.period.expiry for each in self._fits])
+        nodes, ends = subdivided(nodes), np.array([each.period.expiry for each in self._fits])
         rows = [(each.period.knots, np.exp(each.log_vols)) for each in self._fits]
         #: For each period: [node, knot], the derivative of the grid's vols in the log-vols.
         self._to_nodes = [hats(knots, nodes) * vols for knots, vols in rows]
@@ -44,13 +44,14 @@ class Construction:
             forwards.dividend_yield,
             dividends=forwards.dividends,
         )
-        period_of = np.searchsorted(ends[:-1], targets.expiries)
+        period_of: Array = np.searchsorted(ends[:-1], targets.expiries)
         #: For each quote: the model's implied vol less the quoted one.
         self.residuals = repricing.residuals(targets, forwards.spot, [rows[at] for at in period_of])
         #: For each quote: False if it has no weight, or is too far from the money to have a price.
         self.is_fitted = targets.is_fitted
-        #: Whether every expiry's search reached a minimum, and that minimum is near its quotes.
-        self.converged = all(each.is_minimum and each.miss < _WORST_MISS for each in self._fits)
+        #: Why the fit has failed, or None.
+        self.failure = next(filter(None, map(_failure, self._fits)), None)
+        self.converged = self.failure is None
         #: A sentence for each slight arbitrage, which the fit passes through.
         self.arbitrage = sentences
 
@@ -73,10 +74,18 @@ class Construction:
         return self._sensitivity.pull_back(by_knot).reshape(*gradient.shape[:-2], len(self.residuals))
 
 
+def _failure(fit: Fitted) -> str | None:
+    if not fit.is_minimum:
+        return f"the search stalled at maturity {fit.period.expiry:g}"
+    if fit.miss > _WORST_MISS:
+        return f"the best smooth surface misses the vols at maturity {fit.period.expiry:g} by {fit.miss:.1%} rms"
+    return None
+
+
 def construct(quotes: VolQuotes, market: Model, weights: Any = None) -> Construction:
     """The local vol that reprices `quotes`, with the spot, rate and dividends of `market`, any one-asset model.
 
-    `weights` multiply the squared errors within each expiry, and a weight of 0 leaves a quote out.
+    `weights`, which the caller has checked, multiply the squared errors within each expiry. 0 leaves a quote out.
 
     >>> import aadmc as am
     >>> quotes = am.VolQuotes(maturities=[1, 1, 1], strikes=[80, 100, 120], vols=[0.24, 0.2, 0.18])

@@ -8,9 +8,10 @@ from aadmc.core.types import Array, PyTree
 from aadmc.engines.batches import in_chunks
 from aadmc.engines.platform import jit_quickly
 from aadmc.market.curves import log_discount
+from aadmc.market.dividends import CashDividends
 from aadmc.models.model import Model
 
-_CHUNK = 512
+_CHUNK = 256
 
 
 @jit_quickly
@@ -31,17 +32,17 @@ class Forwards:
         self.spot, self.rate = float(market.spot), market.rate
         self.dividend_yield = getattr(market, "dividend_yield", 0.0)
         self.dividends = getattr(market, "dividends", None)
-        cash = self.dividends is not None and len(self.dividends.times) > 0
-        self.ex_dates, amounts = (self.dividends.times, self.dividends.amounts) if cash else np.zeros((2, 0))  # type: ignore[union-attr]
-        self._paid = np.concatenate([[0.0], np.cumsum(amounts / self.gross(self.ex_dates) if cash else [])])
+        cash = CashDividends([], []) if self.dividends is None else self.dividends
+        self.ex_dates, self.amounts = cash.times, cash.amounts.ravel()
+        self._paid = np.append(0.0, np.cumsum(self.amounts / self.gross(self.ex_dates)))
 
     def gross(self, times: Array) -> Array:
         """The forward, were there no cash dividends."""
-        # A column of one would be compiled apart.
-        column = np.append(times, 0.0)[:, None]
+        # A column of under two would be compiled apart.
+        column = np.append(times, [0.0, 0.0])[:, None]
         with jax.enable_x64(True):
             growth = in_chunks(lambda chunk: _log_growth(chunk, self.rate, self.dividend_yield), _CHUNK, column)
-        return self.spot * np.exp(growth[:-1, 0])
+        return self.spot * np.exp(growth[:-2, 0])
 
     def paid(self, times: Array) -> Array:
         """The share of the gross forward that cash dividends have taken, up to and including each time."""

@@ -6,6 +6,7 @@ from aadmc.core.types import Array
 from aadmc.market.surface import BUCKETS
 
 _MOST_KNOTS, _MOST_ADDED = 25, 4
+_FINE_GAPS, _MOST_PARTS = 32, 3
 # A knot moves by up to this share of the gap beside it, to share a node with an earlier expiry.
 _SNAP = 0.2
 # Beyond the outer strikes, the smile runs on for about a deviation of this vol.
@@ -36,9 +37,18 @@ def widened(knots: Array, nodes: Array) -> Array:
     return np.concatenate([_thinned(below, _MOST_ADDED), knots, _thinned(above, _MOST_ADDED)])
 
 
+def subdivided(nodes: Array) -> Array:
+    """With each wide gap cut into parts, which moves no vol.
+
+    A quote's vega is a second difference of node vegas, which long steps blur. A finer grid gets shorter steps.
+    """
+    parts = np.clip(np.diff(nodes) * _FINE_GAPS // (np.ptp(nodes) or 1), 1, _MOST_PARTS).astype(int)
+    return np.interp(np.arange(parts.sum() + 1), np.append(0, np.cumsum(parts)), nodes)
+
+
 def hats(knots: Array, points: Array) -> Array:
     """The matrix [point, knot] that interpolates linearly, and is flat outside."""
-    place = np.interp(points, knots, np.arange(len(knots)))
+    place: Array = np.interp(points, knots, np.arange(len(knots)))
     return np.maximum(1 - np.abs(place[:, None] - np.arange(len(knots))), 0)
 
 

@@ -39,8 +39,8 @@ class Mesh:
     def reader(self, levels: Array) -> sparse.csr_array:
         """The matrix that reads time values at other levels, by cubics that keep to one side of the kink at 1."""
         levels = np.clip(levels, self.levels[0], self.levels[-1])
-        first, last = np.searchsorted(self.levels, levels) - 2, len(self.levels) - 4
-        first = np.where(levels < 1, np.clip(first, 0, self.centre - 3), np.clip(first, self.centre, last))
+        centred, last = np.searchsorted(self.levels, levels) - 2, len(self.levels) - 4
+        first = np.where(levels < 1, np.clip(centred, 0, self.centre - 3), np.clip(centred, self.centre, last))
         columns = first[:, None] + np.arange(4)
         nodes, weights = self.levels[columns], np.ones(columns.shape)
         for shift in (1, 2, 3):

@@ -8,7 +8,7 @@ from aadmc.calibration.local_vol.black import Options
 from aadmc.calibration.local_vol.dupire import Dupire
 from aadmc.calibration.local_vol.forwards import Forwards
 from aadmc.calibration.local_vol.mesh import Mesh, rounded_up
-from aadmc.core.rules import InputError, Number, refuse
+from aadmc.core.rules import InputError, refuse
 from aadmc.core.types import Array
 from aadmc.market.quotes import VolQuotes
 
@@ -18,7 +18,6 @@ FAR = 5.0
 _DEVIATIONS = (1e-5, 4.0)
 # Maturities closer than this share are one expiry.
 _SAME_EXPIRY = 1e-5
-_WEIGHTS = Number(low=0.0, ndims=(1,))
 # The gap in log-vol between the flat vols that are solved for, and the cubic through four of them.
 _RUNG = 0.1
 _CUBIC = np.linalg.inv(np.vander(np.arange(-1.0, 3.0), increasing=True))
@@ -28,13 +27,13 @@ class Targets:
     """Each array has an entry for each quote."""
 
     def __init__(self, quotes: VolQuotes, forwards: Forwards, weights: Any) -> None:
-        self.quotes, self.weights = quotes, _checked_weights(weights, len(quotes))
+        self.quotes, self.weights = quotes, np.ones(len(quotes)) if weights is None else np.asarray(weights, float)
         self.expiries, self.expiry = _expiries(quotes.maturities)
         self.maturities = self.expiries[self.expiry]
         gross, paid = (each(self.expiries)[self.expiry] for each in (forwards.gross, forwards.paid))
         if paid.max() >= 1:
             fix = f"by {quotes.name_of(int(paid.argmax()))} they are worth more than the spot: lower them"
-            raise refuse("CashDividends amounts", forwards.dividends.amounts, fix)  # type: ignore[union-attr]
+            raise refuse("CashDividends amounts", forwards.amounts, fix)
         self.options = Options(1 - paid, quotes.strikes / gross)
 
         quoted = quotes.vols * np.sqrt(self.maturities)
@@ -84,17 +83,6 @@ class Targets:
         _, first, strike = np.unique(self.quotes.strikes[chosen], return_index=True, return_inverse=True)
         weights = self.weights[chosen]
         return chosen[first], np.bincount(strike, weights * self.deviations[chosen]) / np.bincount(strike, weights)
-
-
-def _checked_weights(weights: Any, count: int) -> Array:
-    if weights is None:
-        return np.ones(count)
-    weights = _WEIGHTS.coerce("weights", weights)
-    if len(weights) != count:
-        raise refuse("weights", weights, f"it must have one entry for each of the {count} quotes")
-    if not weights.any():
-        raise refuse("weights", weights, "at least one must be above 0")
-    return weights
 
 
 def _expiries(maturities: Array) -> tuple[Array, Array]:
