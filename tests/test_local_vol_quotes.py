@@ -7,7 +7,7 @@ import numpy as np
 import pde
 import pytest
 import QuantLib as ql
-from scipy import special
+from scipy import special, stats
 from support import PATHS, assert_within
 
 import aadmc as am
@@ -265,11 +265,13 @@ def test_the_pull_back_is_the_derivative_of_a_refit(quotes, market, weights):
 def test_a_two_year_vanilla_has_vega_only_in_its_own_quote():
     built = construct(grid([1, 2], [80, 90, 100, 110, 120], 0.2), MARKET)
     # Under a flat vol, a vanilla's vega is spread over time and log-spot as a Brownian bridge to its strike is.
-    times, normals = (np.arange(400) + 0.5) / 200, special.ndtri((np.arange(2000) + 0.5) / 2000)
-    bridge, nodes = 0.2 * np.outer(np.sqrt(times * (2 - times) / 2), normals), np.log(built.model.spots / 100)
-    in_spot = np.array([np.interp(bridge, nodes, unit).mean(axis=1) for unit in np.eye(len(nodes))])
+    points, weights = special.roots_sh_legendre(100)
+    times, weights = np.r_[points**2, 2 - points**2], np.tile(weights * points, 2)
+    spread, nodes = 0.2 * np.sqrt(times * (2 - times) / 2)[:, None], np.log(built.model.spots / 100)
+    calls = spread * stats.norm.pdf(nodes / spread) - nodes * stats.norm.sf(nodes / spread)
+    in_spot = np.diff(np.diff(calls) / np.diff(nodes), prepend=-1, append=0)
     in_time = np.array([np.interp(times, built.model.times, unit) for unit in np.eye(len(built.model.times))])
-    shares = built.pull_back(in_time @ in_spot.T / len(times))
+    shares = built.pull_back(in_time * weights @ in_spot)
     np.testing.assert_allclose(shares[:5], 0, atol=5e-4)
     np.testing.assert_allclose(shares[5:], [0, 0, 1, 0, 0], atol=5e-3)
 

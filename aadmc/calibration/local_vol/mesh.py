@@ -8,7 +8,7 @@ from scipy import sparse
 from aadmc.core.types import Array
 
 # In log-level: each gap as a share of its distance from the money, and the widest gap.
-_GROWTH, _WIDEST = 0.03, 0.15
+_GROWTH, _WIDEST = 0.02, 0.15
 _REACH_IN_DEVIATIONS, _MOST_REACH = 10.0, 30.0
 
 
