@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from aadmc.core.padding import capacity_for
-from aadmc.core.rules import Choice, refuse, whole_number
+from aadmc.core.rules import Choice, date_count, refuse, whole_number
 from aadmc.core.types import Array
 from aadmc.engines.batch_bumps import bumped_sums
 from aadmc.engines.batches import Batch
@@ -119,7 +119,7 @@ class Binomial:
         device = self.device or default_device()
         platform = platform or device.platform
         product = batch.packing.given.structure.unflatten(batch.leaves[: len(batch.packing.given.shapes)])[0]
-        capacity = capacity_for(_exercise_dates(product)) if isinstance(product, Bermudan) else 0
+        capacity = capacity_for(date_count(product.exercise)) if isinstance(product, Bermudan) else 0
         settings = Settings(self.steps, self._backend_on(platform))
         return TreeValuation(batch.packing, programs_for(batch.packing.padded, settings, capacity, platform), device)
 
@@ -138,10 +138,6 @@ def _without_errors(figures: Array) -> Array:
     return figures[:, None] * np.array([[1.0], [0.0]]) + 0.0
 
 
-def _exercise_dates(product: Bermudan) -> int:
-    return product.exercise if isinstance(product.exercise, int) else len(product.exercise)
-
-
 def tree_batch(product: Any, model: Any, *extras: Array) -> Batch:
     """The batch, or an `InputError` that names the input that no tree can price."""
     check_kinds(product, model)
@@ -155,7 +151,7 @@ def tree_batch(product: Any, model: Any, *extras: Array) -> Batch:
         raise refuse("BlackScholes spot", model.spot, fix)
     if getattr(product, "weights", None) is not None:
         raise refuse(f"{type(product).__name__} weights", product.weights, f"Binomial prices only one asset: {_FIX}")
-    if isinstance(product, Bermudan) and (count := _exercise_dates(product)) > MAX_EXERCISE_DATES:
+    if isinstance(product, Bermudan) and (count := date_count(product.exercise)) > MAX_EXERCISE_DATES:
         fix = f"Binomial takes at most {MAX_EXERCISE_DATES:,}: use American"
         raise refuse("The number of Bermudan exercise dates", count, fix)
     return Batch(product, model, *extras)
