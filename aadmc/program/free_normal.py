@@ -38,7 +38,9 @@ class Gathered(NamedTuple):
 
 
 def law_of(free: Latest | Gathered, log_return: Array, least: Array) -> Gaussian:
-    """The log-return given all else. A step that has any deviation has at least `least`, or a jump would be back."""
+    """The log-return given all else. Where other normals move it too, a deviation under `least` is widened to that."""
     normal, deviation = free.joined()
-    widened = jnp.where((deviation > 1e-9) & (deviation < least), least, deviation)
+    # Near a correlation of 1 a jump would be back. One asset in one exact step has no other normal, and needs no bias.
+    is_whole_move = isinstance(free, Latest) and jnp.size(deviation) == 1
+    widened = deviation if is_whole_move else jnp.where((deviation > 1e-9) & (deviation < least), least, deviation)
     return Gaussian(log_return - deviation * normal, widened, normal, deviation * normal)
