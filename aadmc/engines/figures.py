@@ -20,9 +20,10 @@ class Rounding(NamedTuple):
     #: Whether identical paths hold a formula's result, rather than a payment that is certain.
     without_noise: bool = False
 
-    def added_to(self, errors: Array, sizes: Array) -> Array:
+    def added_to(self, errors: Array, sizes: Array, is_open: Array = True) -> Array:
+        """`is_open` is False for a contract that is decided."""
         xp = np if isinstance(errors, np.ndarray) else jnp
-        return xp.hypot(errors, self.share * sizes * ((errors > 0) | self.without_noise))
+        return xp.hypot(errors, self.share * sizes * ((errors > 0) | (self.without_noise & is_open)))
 
 
 EXACT = Rounding()
@@ -61,7 +62,9 @@ def summarise(padded: Form, values: Array, sums: Array, sizes: Array, rounding: 
     price = jnp.abs(means[0]) + jnp.nansum(jnp.abs(values * means[1 : 1 + len(values)])) / 8
     terms = jnp.append(price, price / jnp.maximum(jnp.abs(values), 1.0))[None]
     scales = jnp.abs(means) + (means != 0) * jnp.abs(_with_headline(padded, values, terms)[0])
-    return jnp.stack([means, rounding.added_to(errors, scales / 2)])
+    # What no vol can move is decided.
+    vega = _headline(padded, values, means[1 : 1 + len(values)]).get("vega", 1.0)
+    return jnp.stack([means, rounding.added_to(errors, scales / 2, jnp.any(vega != 0))])
 
 
 def _with_headline(padded: Form, values: Array, sums: Array) -> Array:
