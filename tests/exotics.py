@@ -1,5 +1,6 @@
 """Independent values of exotic products under Black-Scholes, and a check of every Greek against them."""
 
+import functools
 import itertools
 import re
 
@@ -9,7 +10,8 @@ from support import all_figures, assert_within
 
 import aadmc as am
 
-MC = am.MonteCarlo(500_000)
+MC = am.MonteCarlo(2**17)
+PLAIN = am.MonteCarlo(500_000, sampler="pseudo")
 EQUITY = am.BlackScholes(spot=100, vol=0.3, rate=0.06, dividend_yield=0.02)
 
 
@@ -35,18 +37,23 @@ def simulate(model, times, paths=50_000):
     return model.spot * np.exp(np.cumsum(log_drift(model) * gaps + model.vol * np.sqrt(gaps) * draws, axis=0))
 
 
+gauss_legendre = functools.cache(np.polynomial.legendre.leggauss)
+
+
 def nodes(edges, count=48):
     """Gauss-Legendre points and weights on each piece between the edges."""
-    points, weights = np.polynomial.legendre.leggauss(count)
+    points, weights = gauss_legendre(count)
     pieces = [((a + b) / 2 + (b - a) / 2 * points, (b - a) / 2 * weights) for a, b in itertools.pairwise(sorted(edges))]
     return map(np.concatenate, zip(*pieces, strict=True))
 
 
-def advance(model, points, masses, gap, time, levels):
+def advance(model, points, masses, gap, time, levels, next_gap=np.inf):
     """Masses at log-return points, `gap` later, on new points that are split at each of the spot `levels`."""
     centre, reach = log_drift(model) * time, 7 * model.vol * np.sqrt(time)
     splits = np.clip(np.log(np.maximum(levels, 1e-300) / model.spot), centre - reach, centre + reach)
-    new, weights = nodes([centre - reach, *splits, centre + reach])
+    # A piece's nodes resolve a normal density over about 24 of its deviations.
+    pieces = int(np.ceil(14 / 24 * np.sqrt(time / min(gap, next_gap))))
+    new, weights = nodes([*np.linspace(centre - reach, centre + reach, pieces + 1), *splits])
     deviation = model.vol * np.sqrt(gap)
     density = np.exp(-(((new - points[:, None] - log_drift(model) * gap) / deviation) ** 2) / 2)
     return new, masses @ density * weights / (deviation * np.sqrt(2 * np.pi))
@@ -56,8 +63,8 @@ def corridor_on_dates(product, model, lower, upper, strike=100):
     """The value of one unit paid at the first date outside, and the surviving spots at maturity with their masses."""
     dates = times_of(product.monitoring, product.maturity)
     points, masses, before, at_hit = np.zeros(1), np.ones(1), 0.0, 0.0
-    for time in sorted({*dates, product.maturity}):
-        points, masses = advance(model, points, masses, time - before, time, [lower, upper, strike])
+    for time, after in itertools.pairwise(sorted({*dates, product.maturity, np.inf})):
+        points, masses = advance(model, points, masses, time - before, time, [lower, upper, strike], after - time)
         spots, before = model.spot * np.exp(points), time
         if time in dates:
             outside = (spots <= lower) | (spots >= upper)

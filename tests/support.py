@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pytest
 
 import aadmc as am
 
@@ -10,6 +11,12 @@ W1 = am.Barrier("call", strike=100, maturity=1.0, barrier=95, knock="down-out", 
 MONTHLY = W1.replace(monitoring=12)
 # Enough for a standard error to be known well, and one size, so that tests share compilations.
 PATHS = 2**17
+# Enough for a conditioned run, whose paths are dearer and far quieter.
+FEW_PATHS = 2**14
+
+
+def slow(*values, **details):
+    return pytest.param(*values, marks=pytest.mark.slow, **details)
 
 
 def assert_within(value, truth, stderr, errors=4.0, slack=0.0, label=""):

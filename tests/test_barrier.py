@@ -1,8 +1,19 @@
 import numpy as np
 import pytest
+from exotics import corridor_on_dates
 from references import DISCRETE_BARRIERS, HAUG_BARRIERS
-from scipy import stats
-from support import MARKET, MONTHLY, PATHS, W1, assert_figures, assert_same_risk, assert_within, coverage
+from support import (
+    FEW_PATHS,
+    MARKET,
+    MONTHLY,
+    PATHS,
+    W1,
+    assert_figures,
+    assert_same_risk,
+    assert_within,
+    coverage,
+    slow,
+)
 
 import aadmc as am
 
@@ -14,10 +25,13 @@ def market(row):
     return am.BlackScholes(row.spot, row.vol, row.rate, row.dividend_yield)
 
 
+@pytest.mark.parametrize(
+    "engine", [am.MonteCarlo(2**15), am.MonteCarlo(1_000_000, sampler="pseudo")], ids=["default", "smoothed"]
+)
 @pytest.mark.parametrize("row", DISCRETE_BARRIERS, ids=lambda row: f"{row.knock}-{row.kind}-{row.dates}")
-def test_discrete_barriers_match_quadrature(row):
+def test_discrete_barriers_match_quadrature(row, engine):
     option = am.Barrier(row.kind, row.strike, row.maturity, row.barrier, row.knock, row.dates)
-    risk = am.MonteCarlo(1_000_000).greeks(option, market(row))
+    risk = engine.greeks(option, market(row))
     assert_figures(risk, price=row.price, delta=row.delta, vega=row.vega, rho=row.rho)
 
 
@@ -39,28 +53,25 @@ def test_every_continuous_greek_matches_the_formula(knock):
         assert_same_risk(MC.replace(seed=seed).greeks(option, model), am.Analytic().greeks(option, model), 4.5, 1e-5)
 
 
-def test_intervals_cover_the_truth():
-    runs = [am.MonteCarlo(2**15, seed).greeks(W1, MARKET) for seed in range(200)]
-    shares = coverage(runs, {"price": 6.10507, "delta": 1.03855, "vega": 1.7142, "rho": 36.393})
+@pytest.mark.parametrize(("sampler", "paths"), [("auto", 2**11), ("pseudo", 2**15), slow("auto", 2**14)])
+def test_intervals_cover_the_truth(sampler, paths):
+    runs = [am.MonteCarlo(paths, seed, sampler).greeks(W1, MARKET) for seed in range(200)]
+    shares = coverage(runs, {"price": 6.105072, "delta": 1.038554, "vega": 1.714169, "rho": 36.39343})
     assert all(0.91 <= share <= 0.99 for share in shares.values()), shares
 
 
+@pytest.mark.parametrize("sampler", ["auto", "pseudo"])
 @pytest.mark.parametrize("dates", [3, [0.2, 0.7, 1.4]])
-def test_a_rebate_is_paid_on_the_date_of_the_hit(dates):
-    times = np.array([0.5, 1.0, 1.5] if dates == 3 else dates)
+def test_a_rebate_is_paid_on_the_date_of_the_hit(dates, sampler):
+    option, model = am.Barrier("call", 1e5, 1.5, 90, "down-out", dates, rebate=10), am.BlackScholes(100, 0.3, 0.25)
 
-    def truth(spot=100, vol=0.3, rate=0.25):
-        margins = np.log(spot / 90) + (rate - vol**2 / 2) * times
-        covariance = vol**2 * np.minimum.outer(times, times)
-        normal = stats.multivariate_normal
-        alive = [normal(cov=covariance[:n, :n], seed=0, abseps=1e-7, releps=1e-7).cdf(margins[:n]) for n in (1, 2, 3)]
-        return 10 * np.exp(-rate * times) @ -np.diff([1, *alive])
+    def truth(**changes):
+        return 10 * corridor_on_dates(option, model.replace(**changes), 90, np.inf)[0]
 
-    option = am.Barrier("call", 1e5, 1.5, 90, "down-out", dates, rebate=10)
-    risk = am.MonteCarlo(2_000_000).greeks(option, am.BlackScholes(100, 0.3, 0.25))
-    delta, rho = truth(spot=100.5) - truth(spot=99.5), (truth(rate=0.255) - truth(rate=0.245)) / 0.01
-    assert_figures(risk, price=truth(), delta=delta, rho=rho)
-    free = am.MonteCarlo(2_000_000).greeks(option.replace(rebate=0), am.BlackScholes(100, 0.3, 0.25))
+    engine = am.MonteCarlo(2_000_000, sampler=sampler)
+    delta, rho = (truth(spot=100.001) - truth(spot=99.999)) / 2e-3, (truth(rate=0.25001) - truth(rate=0.24999)) / 2e-5
+    assert_figures(engine.greeks(option, model), price=truth(), delta=delta, rho=rho)
+    free = engine.greeks(option.replace(rebate=0), model)
     assert_within(free.gradient.product.rebate, truth() / 10, free.stderr.gradient.product.rebate)
 
 
@@ -72,16 +83,19 @@ def test_listed_dates_equal_their_count():
     assert stretched == pytest.approx(counted.gradient.product.maturity, rel=1e-3)
 
 
-def test_in_and_out_sum_to_the_vanilla():
-    out, knocked_in = (MC.price(MONTHLY.replace(knock=knock), MARKET) for knock in ("down-out", "down-in"))
-    vanilla = MC.price(MONTHLY.replace(barrier=1e-3), MARKET)
-    assert out + knocked_in == pytest.approx(float(vanilla), rel=1e-6)
+@pytest.mark.parametrize("sampler", ["auto", "pseudo"])
+def test_in_and_out_sum_to_the_vanilla(sampler):
+    engine = MC.replace(sampler=sampler)
+    out, knocked_in = (engine.greeks(MONTHLY.replace(knock=knock), MARKET) for knock in ("down-out", "down-in"))
+    # Plain paths sum to the vanilla on the same draws. Hedged ones sum to its formula.
+    vanilla = engine.greeks(MONTHLY.replace(barrier=1e-3), MARKET).price if sampler == "pseudo" else 10.450584
+    assert out.price + knocked_in.price == pytest.approx(vanilla, rel=1e-6)
 
 
 @pytest.mark.parametrize(("monitoring", "truth"), [(500, 0.80011), ("continuous", 0.73153)])
 def test_up_and_out_call_that_other_libraries_got_wrong(monitoring, truth):
     option = am.Barrier("call", 50, 1, 65, "up-out", monitoring)
-    assert_figures(am.MonteCarlo(500_000).greeks(option, am.BlackScholes(50, 0.3, 0.01)), price=truth)
+    assert_figures(am.MonteCarlo(FEW_PATHS).greeks(option, am.BlackScholes(50, 0.3, 0.01)), slack=5e-6, price=truth)
 
 
 def test_a_spot_past_a_continuous_barrier_has_knocked():
@@ -93,8 +107,8 @@ def test_a_spot_past_a_continuous_barrier_has_knocked():
 
 def test_today_is_a_monitoring_date_only_if_listed():
     model = MARKET.replace(spot=90)
-    assert MC.price(W1.replace(monitoring=[0.5, 1]), model) > 1
-    assert MC.price(W1.replace(monitoring=[0, 0.5, 1], rebate=2), model) == pytest.approx(2, rel=1e-4)
+    assert MC.greeks(W1.replace(monitoring=[0.5, 1]), model).price > 1
+    assert MC.greeks(W1.replace(monitoring=[0, 0.5, 1], rebate=2), model).price == pytest.approx(2, rel=1e-4)
 
 
 @pytest.mark.parametrize("spot", [94.999, 95.0, 95.001])

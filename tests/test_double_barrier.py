@@ -3,6 +3,7 @@ import pytest
 from exotics import (
     EQUITY,
     MC,
+    PLAIN,
     advance,
     assert_all_greeks,
     assert_certain,
@@ -86,7 +87,14 @@ def test_counted_dates_match_quadrature(changes):
 
 @pytest.mark.parametrize(
     ("changes", "spot"),
-    [({}, 100), ({}, 70), ({}, 150), ({"lower": 96, "upper": 105}, 100), ({"breached": True}, 100)],
+    [
+        *(({}, spot) for spot in (100, 75, 70, 150)),
+        ({"lower": 96, "upper": 105}, 100),
+        ({"lower": 99.9, "upper": 100.2}, 100),
+        ({"lower": 1, "upper": 1e4}, 100),
+        ({"monitoring": [0.02, 0.04, 0.1]}, 100),
+        ({"breached": True}, 100),
+    ],
     ids=str,
 )
 def test_listed_dates_match_quadrature(changes, spot):
@@ -97,18 +105,20 @@ def test_listed_dates_match_quadrature(changes, spot):
     "option", [LISTED.replace(monitoring=[0.5, 0.999]), IN.replace(monitoring=2)], ids=["out", "in"]
 )
 @pytest.mark.parametrize("strike", [86, 88.01, 91, 117, 120.01, 123])
-def test_a_strike_inside_the_smoothing_band_of_a_barrier(option, strike):
-    assert_all_greeks(option.replace(lower=88, upper=120, strike=strike), EQUITY, truth, am.MonteCarlo(2_000_000))
+@pytest.mark.parametrize("engine", [MC, PLAIN.replace(paths=2_000_000)], ids=["default", "smoothed"])
+def test_a_strike_inside_the_smoothing_band_of_a_barrier(option, strike, engine):
+    assert_all_greeks(option.replace(lower=88, upper=120, strike=strike), EQUITY, truth, engine)
 
 
 @pytest.mark.parametrize("strike", [85, 90, 95])
-def test_a_single_barrier_next_to_its_strike(strike):
+@pytest.mark.parametrize("engine", [MC, PLAIN], ids=["default", "smoothed"])
+def test_a_single_barrier_next_to_its_strike(strike, engine):
     def single(option, model):
         _, spots, masses = corridor_on_dates(option, model, option.barrier, np.inf, option.strike)
         return final_discount(option, model) * masses @ np.maximum(spots - option.strike, 0)
 
     option = am.Barrier("call", strike, 1.0, 90, "down-out", 1)
-    assert_all_greeks(option, EQUITY, single, size=1e-7, skip=["rebate"])
+    assert_all_greeks(option, EQUITY, single, engine, size=1e-7, skip=["rebate"])
 
 
 @pytest.mark.parametrize("spot", [60, 75, 140, 150])
@@ -133,6 +143,7 @@ def test_ageing_does_not_recompile(compilations):
     assert_one_compilation(compilations, EQUITY, OUT, OUT.replace(maturity=0.5, breached=True))
 
 
+@pytest.mark.slow
 def test_jit_of_grad():
     assert_jit_of_grad_matches(OUT, EQUITY)
 

@@ -58,7 +58,7 @@ def test_every_greek(touch, breached):
 @pytest.mark.parametrize(("kind", "paid"), [("one-touch", "hit"), ("one-touch", "expiry"), ("no-touch", "expiry")])
 def test_every_form(kind, paid, direction, barrier, monitoring):
     touch = am.Touch(kind, barrier, 2.0, direction, monitoring, paid=paid)
-    assert_all_greeks(touch, EQUITY, truth, am.MonteCarlo(4_000_000))
+    assert_all_greeks(touch, EQUITY, truth, am.MonteCarlo(2**20))
 
 
 def test_dates_that_bunch_together():
