@@ -30,7 +30,7 @@ LISTED = NOTE.replace(
 )
 PAIR = am.BlackScholes([100, 50], [0.3, 0.2], 0.06, [0.02, 0.0], correlation=0.6)
 WORST_OF = NOTE.replace(initial=[102, 48])
-MANY = am.MonteCarlo(2_000_000)
+MANY = am.MonteCarlo(2**19)
 
 
 def schedule(note):
@@ -140,8 +140,9 @@ def test_without_memory_and_with_counts_that_do_not_divide():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("changes", "tied"), COUNTED.values(), ids=COUNTED)
-def test_smoothing_bias_stays_hidden_in_a_long_run(changes, tied):
-    assert_all_greeks(NOTE.replace(**changes), EQUITY, by_quadrature, am.MonteCarlo(20_000_000, seed=1), tied=tied)
+@pytest.mark.parametrize(("sampler", "paths"), [("auto", 2**22), ("pseudo", 20_000_000)])
+def test_smoothing_bias_stays_hidden_in_a_long_run(changes, tied, sampler, paths):
+    assert_all_greeks(NOTE.replace(**changes), EQUITY, by_quadrature, am.MonteCarlo(paths, 1, sampler), tied=tied)
 
 
 def test_the_worst_of_two_matches_a_plain_simulation():

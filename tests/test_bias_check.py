@@ -1,5 +1,5 @@
 import pytest
-from support import MARKET, PATHS, assert_within
+from support import MARKET, MONTHLY, PATHS, assert_within
 
 import aadmc as am
 from aadmc.core import smoothing
@@ -8,8 +8,16 @@ from aadmc.engines import simulation
 HARD = am.Heston(100, 0.0, 0.04, 0.5, 0.04, 1.0, -0.9)
 
 
-def test_a_default_run_of_an_exact_model_shows_little_bias():
-    check = am.MonteCarlo(PATHS).check_bias(am.Digital("call", 110, 1), MARKET)
+def test_a_conditioned_run_of_an_exact_model_has_no_bias():
+    engine = am.MonteCarlo(1000)
+    check = engine.check_bias(MONTHLY, MARKET)
+    assert check.risk.delta == pytest.approx(engine.greeks(MONTHLY, MARKET).delta, rel=1e-12)
+    assert check.smoothing.delta == check.smoothing.stderr.delta == check.time_step.delta == 0
+
+
+@pytest.mark.parametrize("sampler", ["auto", "pseudo"])
+def test_a_smoothed_run_of_an_exact_model_shows_little_bias(sampler):
+    check = am.MonteCarlo(PATHS, sampler=sampler, conditioning=False).check_bias(am.Digital("call", 110, 1), MARKET)
     assert 0 < abs(check.smoothing.price) < check.risk.stderr.price / 3
     assert check.time_step.price == check.time_step.stderr.delta == 0
     assert "smoothing bias" in str(check) and "delta" in str(check)
@@ -21,7 +29,7 @@ def test_smoothing_that_is_too_wide_is_measured(monkeypatch):
     monkeypatch.setattr(smoothing, "_REACH", 3 * smoothing._REACH)
     forget_compilations()
     try:
-        check = am.MonteCarlo(2**22).check_bias(option, MARKET)
+        check = am.MonteCarlo(2**22, sampler="pseudo").check_bias(option, MARKET)
     finally:
         forget_compilations()
     bias = check.risk.price - am.Analytic().greeks(option, MARKET).price

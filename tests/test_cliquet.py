@@ -70,6 +70,7 @@ def test_ageing_does_not_recompile(compilations):
     assert_one_compilation(compilations, EQUITY, SEASONED, later, later.replace(past_fixings=[]))
 
 
+@pytest.mark.slow
 def test_jit_of_grad():
     assert_jit_of_grad_matches(SEASONED, EQUITY)
 

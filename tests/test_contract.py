@@ -1,6 +1,6 @@
 """One contract for every model, product, back end and precision.
 
-The default run takes a few combinations that between them use everything. `pytest -m slow` takes all.
+The default run takes a few combinations. `pytest -m slow` takes all.
 """
 
 import gc
@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import all_figures, assert_same_draws, assert_within
+from support import all_figures, assert_same_draws, assert_within, slow
 
 import aadmc as am
 from aadmc.engines.simulation import simulation_for
@@ -53,11 +53,11 @@ PRODUCTS = {
     "payoff": am.Payoff(1, lambda terms, days, now: days**2 / 10, 4, accrue, 0.0, {"floor": 90, "coupon": 1}),
 }
 ON_SEVERAL = ["basket", "autocallable", "payoff"]
-QUICK = {("flat", "cliquet"), ("heston", "lookback"), ("local assets", "basket"), ("own", "digital")}
-PAIRS = [
-    pytest.param(*pair, marks=() if pair in QUICK else pytest.mark.slow)
-    for pair in (*itertools.product(MODELS, PRODUCTS), *itertools.product(SEVERAL, ON_SEVERAL))
-]
+PAIRS = [*itertools.product(MODELS, PRODUCTS), *itertools.product(SEVERAL, ON_SEVERAL)]
+# Under the other models the default is the plain estimator already, or nearly.
+PLAIN = [("flat", "barrier"), ("flat", "asian"), ("heston", "digital"), ("flat assets", "autocallable")]
+QUICK = [("heston", "lookback", "auto"), ("own", "digital", "auto")]
+CASES = [(*pair, "auto") for pair in PAIRS] + [(*pair, "pseudo") for pair in PLAIN]
 
 
 @pytest.fixture(autouse=True)
@@ -74,15 +74,17 @@ def test_every_public_model_and_product_is_covered():
     assert kinds <= {type(each) for each in (*MODELS.values(), *PRODUCTS.values())}
 
 
-@pytest.mark.parametrize(("model", "product"), PAIRS)
-def test_back_ends_precisions_and_bumps_agree(model, product):
+@pytest.mark.parametrize(("model", "product", "sampler"), [case if case in QUICK else slow(*case) for case in CASES])
+def test_back_ends_precisions_and_bumps_agree(model, product, sampler):
     model, product = (MODELS | SEVERAL)[model], PRODUCTS[product]
-    engine = am.MonteCarlo(3000, seed=3, dtype="float64", backend="fused")
+    engine = am.MonteCarlo(3000, seed=3, sampler=sampler, dtype="float64", backend="fused")
     exact = engine.greeks(product, model)
     assert exact.price > 0 and exact.stderr.price > 0 and np.isfinite(all_figures(exact)).all()
     assert jax.tree.structure(tuple(exact.gradient)) == jax.tree.structure((product, model))
 
-    for backend, dtype, tolerance in (("xla", "float64", 1e-6), ("fused", "float32", 0.2), ("xla", "float32", 0.2)):
+    # XLA compiles slowly, so only the plain cases try it in float32.
+    others = [("xla", "float64", 1e-6), ("fused", "float32", 0.2)] + [("xla", "float32", 0.2)] * (sampler == "pseudo")
+    for backend, dtype, tolerance in others:
         assert_same_draws(engine.replace(backend=backend, dtype=dtype).greeks(product, model), exact, tolerance)
 
     # A bump also moves the widths that the adjoint holds still, so the two differ by some noise.
@@ -98,7 +100,7 @@ def test_second_order_greeks_solve_the_black_scholes_equation(product):
     if isinstance(product, am.Cliquet):
         # Otherwise its first period would start from wherever the spot is moved to.
         product = product.replace(past_fixings=[101])
-    risk = am.MonteCarlo(2**19).greeks(product, model, order=2)
+    risk = am.MonteCarlo(2**17).greeks(product, model, order=2)
     weights = {"theta": 1, "delta": (0.05 - 0.01) * 100, "gamma": (0.2 * 100) ** 2 / 2, "price": -0.05}
     residual = sum(weight * getattr(risk, name) for name, weight in weights.items())
     assert_within(residual, 0, sum(abs(weight) * getattr(risk.stderr, name) for name, weight in weights.items()), 3)

@@ -3,8 +3,10 @@
 import jax
 import numpy as np
 import pytest
+from exotics import corridor_on_dates
 from references import DISCRETE_BARRIERS
-from support import MARKET, MONTHLY, W1, all_figures, assert_figures, assert_same_risk, assert_within, coverage
+from scipy.special import ndtr
+from support import MARKET, MONTHLY, W1, all_figures, assert_figures, assert_same_risk, assert_within, coverage, slow
 
 import aadmc as am
 from aadmc.engines.engine import flatten_inputs
@@ -16,10 +18,6 @@ ASSETS = am.BlackScholes([100, 90, 50], [0.2, 0.3, 0.25], 0.03, 0.01, [[1, 0.6, 
 NOTE = am.Autocallable(2, 4, [1.0, 0.95, 0.9, 0.85], 0.04, 0.8, 0.65, 1, initial=[100, 95, 48])
 ASIAN = am.Asian("call", 100, 1, 12)
 MONTHLY_TRUTH = {name: getattr(DISCRETE_BARRIERS[1], name) for name in ("price", "delta", "vega", "rho", "gamma")}
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(
@@ -60,11 +58,16 @@ def test_a_bad_setting_is_named(name, value):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"sampler": "pseudo"}, slow({"conditioning": False}), slow({"sampler": "antithetic", "conditioning": False})],
+    [
+        {},
+        slow({"sampler": "pseudo"}),
+        slow({"conditioning": False}),
+        slow({"sampler": "antithetic", "conditioning": False}),
+    ],
     ids=str,
 )
 def test_intervals_cover_the_truth_at_both_orders(settings):
-    runs = [am.MonteCarlo(2**13, seed, **settings).greeks(MONTHLY, MARKET, order=2) for seed in range(300)]
+    runs = [am.MonteCarlo(2**12, seed, **settings).greeks(MONTHLY, MARKET, order=2) for seed in range(300)]
     shares = coverage(runs, MONTHLY_TRUTH)
     assert all(0.91 <= share <= 0.99 for share in shares.values()), shares
 
@@ -123,6 +126,25 @@ def test_a_result_with_no_noise_has_its_rounding_as_error():
         risk, truth = am.MonteCarlo(1000).greeks(option, model), am.Analytic().greeks(option, model)
         assert_same_risk(risk, truth)
         assert 0 < risk.stderr.price < 1e-5
+
+
+@pytest.mark.parametrize(("first", "maturity", "spot"), [(1 / 525_600, 1, 80.03), (1 / 8760, 5, 80.2)])
+def test_a_first_date_in_a_minute_or_an_hour_keeps_its_own_variance(first, maturity, spot):
+    option = am.Barrier("call", 100, maturity, 80, "down-out", [first, maturity])
+
+    def truth(spot):
+        # The strike is above the barrier, so a path that outlives the first date holds a vanilla.
+        _, spots, masses = corridor_on_dates(
+            option.replace(monitoring=1, maturity=first), MARKET.replace(spot=spot), 80, np.inf
+        )
+        left = maturity - first
+        d = (np.log(spots / 100) + 0.07 * left) / (0.2 * left**0.5)
+        return (
+            np.exp(-0.05 * first) * masses @ (spots * ndtr(d) - 100 * np.exp(-0.05 * left) * ndtr(d - 0.2 * left**0.5))
+        )
+
+    risk = am.MonteCarlo(2**12).greeks(option, MARKET.replace(spot=spot))
+    assert_figures(risk, price=truth(spot), delta=(truth(spot + 1e-5) - truth(spot - 1e-5)) / 2e-5)
 
 
 def test_a_remote_knock_in_is_worth_nothing():

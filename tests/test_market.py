@@ -124,9 +124,10 @@ def test_a_dividend_takes_no_more_than_the_spot():
 
 
 def test_bump_agrees_with_the_adjoint():
+    mc = MC.replace(sampler="pseudo", paths=2**15)
     model = CURVES.replace(dividends=am.CashDividends([0.4, 0.9], [2, 3]))
     product = CALL.replace(maturity=1.3)
-    assert_same_draws(MC.bump(product, model), MC.greeks(product, model), 0.3)
+    assert_same_draws(mc.bump(product, model), mc.greeks(product, model), 0.3)
 
 
 def test_new_numbers_and_more_dividends_do_not_recompile(compilations):

@@ -30,7 +30,7 @@ def test_a_copy_of_the_daily_barrier_has_its_true_greeks_and_stops_early():
         terms={"strike": 100, "barrier": 95},
         settled=lambda terms, low: alive(terms, low) == 0,
     )
-    risk, built_in = (am.MonteCarlo(500_000).greeks(each, MARKET) for each in (copy, W1))
+    risk, built_in = (am.MonteCarlo(500_000, sampler="pseudo").greeks(each, MARKET) for each in (copy, W1))
     assert risk.backend == "fused"
     assert_figures(risk, price=6.105072, delta=1.038554, vega=1.714169, rho=36.39343)
     assert risk.stderr.delta < 1.3 * built_in.stderr.delta
@@ -155,7 +155,7 @@ def test_a_count_of_conditions_takes_a_width():
 
     both = am.Payoff(1.0, lambda terms, days, now: am.above(days, 1.5, width=0.5), 2, count, 0.0)
     barrier = am.Touch("no-touch", 100, 1.0, "down", 2)
-    truth = am.MonteCarlo(4 * 10**6, seed=1).greeks(barrier, MARKET)
+    truth = am.MonteCarlo(PATHS, seed=1).greeks(barrier, MARKET)
     assert_figures(MC.greeks(both, MARKET), price=truth.price, delta=truth.delta)
 
 
@@ -240,7 +240,7 @@ def test_narrowing_is_the_same_under_jit_and_for_bumps():
 )
 def test_every_way_to_write_a_knock_out_is_right(on_date):
     option = am.Payoff(1, lambda terms, s, now: s[1] * jnp.maximum(now.spot - 100, 0), 12, on_date, (np.inf, 1.0))
-    assert_figures(am.MonteCarlo(10**6).greeks(option, MARKET), price=7.830854, delta=0.8713177, vega=15.19098)
+    assert_figures(am.MonteCarlo(2**18).greeks(option, MARKET), price=7.830854, delta=0.8713177, vega=15.19098)
 
 
 def test_a_drawdown_has_no_delta():
@@ -248,7 +248,7 @@ def test_a_drawdown_has_no_delta():
         return jnp.maximum(high, now.spot), 0
 
     option = am.Payoff(1, lambda terms, high, now: am.below(now.spot, 0.99 * high), 12, highest, 0.0)
-    assert_figures(am.MonteCarlo(10**6).greeks(option, MARKET), delta=0, slack=1e-6)
+    assert_figures(am.MonteCarlo(2**18).greeks(option, MARKET), delta=0, slack=1e-6)
 
 
 def test_a_hard_test_for_settling_is_refused():

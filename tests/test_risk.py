@@ -2,7 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
-from support import MARKET, MONTHLY, PATHS, assert_same_draws
+from support import MARKET, MONTHLY, PATHS, assert_same_draws, slow
 
 import aadmc as am
 
@@ -41,8 +41,9 @@ def test_bumps_agree_with_the_adjoint_on_the_same_draws():
     assert_same_draws(MC.bump(option, MARKET, device="cpu"), MC.greeks(option, MARKET), 0.2)
 
 
-def test_bumps_of_listed_dates_agree_in_float64():
-    mc, option = MC.replace(dtype="float64"), MONTHLY.replace(monitoring=[0.25, 0.26, 1.0], rebate=2)
+@pytest.mark.parametrize("sampler", ["pseudo", slow("auto")])
+def test_bumps_of_listed_dates_agree_in_float64(sampler):
+    mc, option = MC.replace(sampler=sampler, dtype="float64"), MONTHLY.replace(monitoring=[0.25, 0.26, 1.0], rebate=2)
     assert_same_draws(mc.bump(option, MARKET), mc.greeks(option, MARKET), 0.01)
 
 

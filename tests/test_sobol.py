@@ -62,7 +62,7 @@ def test_every_normal_is_finite_and_right_far_into_both_tails(dtype):
     some = np.concatenate([np.uint32(2**32 - 1) >> shifts, np.uint32(2**32 - 1) << shifts, np.zeros(1, np.uint32)])
     smaller = (np.minimum(some, ~some) + 0.5) / 2**32
     truth = stats.norm.ppf(smaller) * np.where(some >> 31, -1, 1)
-    assert sobol.normal(some, np.dtype(dtype)) == pytest.approx(truth, abs=60 * np.finfo(dtype).eps + 1e-13)
+    assert sobol.normal(some, np.dtype(dtype)) == pytest.approx(truth, abs=60 * float(np.finfo(dtype).eps) + 1e-13)
 
 
 @pytest.mark.slow

@@ -6,12 +6,14 @@ import aadmc as am
 BUDGET = am.MonteCarlo(10**9)
 
 
-def test_a_run_takes_about_as_many_paths_as_its_hardest_figure_needs():
-    risk = BUDGET.greeks(MONTHLY, MARKET, tolerance={"price": 0.1, "gradient.model.vol": 0.1})
+@pytest.mark.parametrize(("sampler", "error"), [("pseudo", 0.1), ("auto", 0.003)])
+def test_a_run_takes_about_as_many_paths_as_its_hardest_figure_needs(sampler, error):
+    engine = BUDGET.replace(sampler=sampler)
+    risk = engine.greeks(MONTHLY, MARKET, tolerance={"price": error, "gradient.model.vol": error})
     assert risk.tolerance_met and "was met" in str(risk)
-    assert 0.06 < risk.stderr.vega <= 0.1
+    assert 0.6 * error < risk.stderr.vega <= error
     assert_figures(risk, price=7.830854, vega=15.19098)
-    assert am.MonteCarlo(risk.paths).greeks(MONTHLY, MARKET).price == risk.price
+    assert engine.replace(paths=risk.paths).greeks(MONTHLY, MARKET).price == risk.price
 
 
 def test_a_budget_that_is_too_small_says_so():
