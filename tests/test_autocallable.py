@@ -12,7 +12,7 @@ from exotics import (
     simulate,
     times_of,
 )
-from support import assert_figures
+from support import assert_figures, assert_within
 
 import aadmc as am
 
@@ -155,6 +155,16 @@ def test_the_worst_of_two_has_no_bias_at_equal_levels():
     values = by_simulation(note, PAIR, 2_000_000)
     risk = am.MonteCarlo(1_000_000).greeks(note, PAIR)
     assert abs(risk.price - values.mean()) < 4 * np.hypot(risk.stderr.price, values.std() / np.sqrt(len(values)))
+
+
+@pytest.mark.parametrize("correlation", [-0.99, -0.9999])
+def test_assets_that_move_against_each_other(correlation):
+    # The worst then ends at the trigger or below, so a band of the usual width would call too many notes.
+    note, model = WORST_OF.replace(initial=[100, 50]), PAIR.replace(rate=0.03, correlation=correlation)
+    coupons = (by_simulation(note.replace(coupon=1), model, 200_000) - by_simulation(note, model, 200_000)) / 0.96
+    risk = MC.greeks(note, model)
+    spread = np.hypot(risk.stderr.gradient.product.coupon, coupons.std() / np.sqrt(len(coupons)))
+    assert_within(risk.gradient.product.coupon, coupons.mean(), spread)
 
 
 def test_an_asset_with_no_vol_that_stays_above_every_level_drops_out():

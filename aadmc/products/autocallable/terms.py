@@ -80,7 +80,8 @@ def terms_for(note: Any, setting: Setting, avoids_triggers: bool = False) -> Ter
     last_gap = note.maturity - calls.time(calls.count - ends_on_call)
     # The put hangs on the calls as well as the knock-in, so its band must be narrow against both.
     interval = watched.interval()
-    width = setting.width(jnp.where((interval > 0) & (interval < last_gap), interval, last_gap))
+    narrowing = _narrowing(setting.mixing)
+    width = narrowing * setting.width(jnp.where((interval > 0) & (interval < last_gap), interval, last_gap))
     if avoids_triggers:
         width = jnp.clip(jnp.abs(log_share(trigger) - log_share(note.knock_in)).min(), width / 16, width)
     # Held still under differentiation, it costs the reverse sweep nothing on each monitoring date.
@@ -98,7 +99,7 @@ def terms_for(note: Any, setting: Setting, avoids_triggers: bool = False) -> Ter
         today=State(1.0, note.missed_coupons * note.memory, 0.0, jnp.where(knocked_in, -FAR, FAR), -FAR),
         head_start=head_start,
         calls=Call(log_share(trigger), log_share(coupon_barrier), coupon, root(gaps)),
-        yearly_width=setting.width(1.0),
+        yearly_width=narrowing * setting.width(1.0),
         scale=scale,
         offset=margin * scale - (width <= 0),
         first=today.astype(np.int32),
@@ -109,6 +110,13 @@ def terms_for(note: Any, setting: Setting, avoids_triggers: bool = False) -> Ter
         rate=setting.rate,
         lag=note.payment_time - note.maturity,
     )
+
+
+def _narrowing(mixing: Array | None) -> Array:
+    """The worse of two assets that move against each other has a density with an edge, which bears less smoothing."""
+    if mixing is None:
+        return 1.0
+    return lax.stop_gradient(jnp.sqrt(jnp.clip(1.0 + (mixing @ mixing.T).min(), 1 / 256, 1.0)))
 
 
 def log_share(share: Array) -> Array:
