@@ -100,7 +100,7 @@ class SecondOrder:
             if name == "delta" and not self._is_smooth(at, [above, below], step):
                 share /= _CUT if cuts < _MOST_CUTS else 1
                 continue
-            excess = max(self._bias_excess(*(rise[b] for rise in rises), share) for a, b in self._pairs if a == name)
+            excess = max(self._bias_excess(rises[0][b], rises[1][b], share) for a, b in self._pairs if a == name)
             if excess <= 1 or share <= least or cuts == _MOST_CUTS:
                 return _Change({greek: (rises[0][greek] + rises[1][greek]) / step for greek in rises[0]}, step, share)
             share = max(share / math.sqrt(2 * excess), least)
