@@ -87,6 +87,7 @@ def test_sobol_intervals_cover_wherever_the_strike_cuts_a_stratum(paths):
     [
         (am.Barrier("put", 105, 1.5, 85, "down-in", [0, 0.1, 0.15, 0.9, 1.2], rebate=2), CURVES),
         (NOTE, ASSETS),
+        (NOTE.replace(maturity=5, calls=[1 / 8760, 1, 2, 5], initial=[99.9, 89.9, 49.9]), ASSETS),
         (am.Asian("put", 104, 1, [-0.1, 0, 0.7, 0.8, 0.9], past_fixings=[97], payment=1.1), CURVES),
         slow(am.DoubleBarrier("call", 95, 1, 80, 125, "out", 26, rebate=3), CURVES),
         slow(am.Touch("one-touch", 115, 1, "up", 26, paid="hit"), CURVES),

@@ -80,8 +80,9 @@ def prepare(
 
     setting = setting_of(product, model, lambda: (anchor[0], setting_of(*anchor, None)))
     on_date = functools.reduce(jnp.logical_or, timeline.due[own:], jnp.zeros(len(grid.times) - 1, bool))
-    # As a Gaussian kernel, this has a bias well under the standard error.
-    least = 0.3 * setting.vol * root(product.maturity / jnp.maximum(on_date.sum(), 1)) * accuracy.paths**-0.25
+    since_date = grid.times[1:] - lax.cummax(jnp.where(jnp.roll(on_date, 1), lax.stop_gradient(grid.times[:-1]), 0.0))
+    # As a Gaussian kernel on the scale of each date's own move, this has a bias well under the standard error.
+    least = 0.3 * jnp.tensordot(root(since_date), setting.vol, 0) * accuracy.paths**-0.25
     return PathData(
         coefficients=model.prepare(grid),
         terms=product.prepare(setting),
@@ -96,7 +97,7 @@ def prepare(
         section=jnp.zeros((), np.int32),
         bridge=bridge and bridge.prepare(timeline.shares, timeline.steps, accuracy.points),
         resumes=PerStep(~jnp.roll(on_date, 1)),
-        least_deviation=lax.stop_gradient(least),
+        least_deviation=PerStep(lax.stop_gradient(least)),
     )
 
 
