@@ -1,5 +1,10 @@
 """Monte Carlo prices and Greeks by adjoint differentiation, on CPU and GPU."""
 
+from aadmc.calibration.calibrate import calibrate
+from aadmc.calibration.constructed import local_vol
+from aadmc.calibration.fit import Fit
+from aadmc.calibration.price_quotes import PriceQuotes
+from aadmc.calibration.quote_risk import QuoteRisk
 from aadmc.core.inputs import field
 from aadmc.core.protocol import Factors, Grid, Move, Noise, Now, PerStep
 from aadmc.core.rules import InputError, Number
@@ -45,6 +50,7 @@ __all__ = [
     "DoubleBarrier",
     "European",
     "Factors",
+    "Fit",
     "Grid",
     "Heston",
     "InputError",
@@ -58,6 +64,8 @@ __all__ = [
     "Number",
     "Payoff",
     "PerStep",
+    "PriceQuotes",
+    "QuoteRisk",
     "Risk",
     "Touch",
     "VolCurve",
@@ -66,6 +74,8 @@ __all__ = [
     "above",
     "accrual",
     "below",
+    "calibrate",
     "field",
     "implied_vol",
+    "local_vol",
 ]

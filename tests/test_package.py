@@ -14,8 +14,8 @@ LAYERS = [
     {"program"},
     {"backends"},
     {"engines"},
-    {"calibration"},
     {"plots"},
+    {"calibration"},
 ]
 
 

@@ -25,18 +25,18 @@ class Bump(NamedTuple):
     centre: Array | None
 
 
-def _fields(name: str, node: Any, rule: Number) -> Iterator[tuple[str, Array, Number]]:
+def named_fields(name: str, node: Any, rule: Number = REAL) -> Iterator[tuple[str, Array, Number]]:
     """Every leaf in order, with its dotted name and the rule of the field that holds it."""
     if isinstance(node, Inputs):
         for field, inner in node.rules.items():
             if field in node.leaf_fields:
-                yield from _fields(
+                yield from named_fields(
                     f"{name}.{field}", getattr(node, field), inner if isinstance(inner, Number) else REAL
                 )
         return
     for path, leaf in jax.tree.leaves_with_path(node, is_leaf=lambda child: isinstance(child, Inputs)):
         inner_name = name + "".join(f".{jax.tree_util.keystr((key,), simple=True)}" for key in path)
-        yield from _fields(inner_name, leaf, rule) if isinstance(leaf, Inputs) else [(inner_name, leaf, rule)]
+        yield from named_fields(inner_name, leaf, rule) if isinstance(leaf, Inputs) else [(inner_name, leaf, rule)]
 
 
 def _centres(name: str, node: Any, size: float) -> dict[str, Array]:
@@ -52,7 +52,7 @@ def _centres(name: str, node: Any, size: float) -> dict[str, Array]:
 
 
 def named_leaves(product: Inputs, model: Inputs) -> list[tuple[str, Array, Number]]:
-    return [*_fields("product", product, REAL), *_fields("model", model, REAL)]
+    return [*named_fields("product", product, REAL), *named_fields("model", model, REAL)]
 
 
 def plan_bumps(product: Inputs, model: Inputs, size: float, only: Sequence[str] | str | None) -> list[Bump]:

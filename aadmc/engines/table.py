@@ -21,12 +21,16 @@ def risk_table(risk: Any) -> str:
         values, errors = (jax.tree.leaves_with_path(getattr(each.gradient, side)) for each in (risk, risk.stderr))
         for (path, value), (_, error) in zip(values, errors, strict=True):
             rows += _rows(f"d/d {side}{jax.tree_util.keystr(path)}", value, error)
-    facts = [run.method, *([f"{run.paths:,} paths", run.sampler, f"seed {run.seed}"] if run.paths else [])]
-    facts += ["conditioning"] * run.conditioning + ["control variates"] * run.control_variates
-    lines = [*_aligned(rows), "", ", ".join([*facts, f"{run.backend} back end", run.device, run.dtype])]
+    lines = [*aligned(rows), "", run_line(run)]
     if run.tolerance_met is not None:
         lines.append("The tolerance was met." if run.tolerance_met else "The tolerance was NOT met: allow more paths.")
     return "\n".join(lines + ([f"Ran on XLA because {run.fallback}."] if run.fallback else []))
+
+
+def run_line(run: Any) -> str:
+    facts = [run.method, *([f"{run.paths:,} paths", run.sampler, f"seed {run.seed}"] if run.paths else [])]
+    facts += ["conditioning"] * run.conditioning + ["control variates"] * run.control_variates
+    return ", ".join([*facts, f"{run.backend} back end", run.device, run.dtype])
 
 
 def bias_table(risk: Any, smoothing: Any, time_step: Any) -> str:
@@ -35,10 +39,10 @@ def bias_table(risk: Any, smoothing: Any, time_step: Any) -> str:
     columns = (_headline_rows(each, most=math.inf) for each in (risk, smoothing, time_step))
     for figure, *biases in zip(*columns, strict=True):
         rows.append((*figure, *(f"{value} +- {error}" for _, value, error in biases)))  # type: ignore[arg-type]
-    return "\n".join(_aligned(rows))
+    return "\n".join(aligned(rows))
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip() for name, *cells in rows]
 
@@ -53,12 +57,12 @@ def _rows(name: str, value: Array, error: Array, most: float = _MOST_ROWS) -> It
     values, errors = np.asarray(value), np.asarray(error)
     for flat in np.sort(np.argsort(-np.abs(values), axis=None, kind="stable")[: int(min(most, values.size))]):
         at = tuple(map(int, np.unravel_index(flat, values.shape)))
-        yield name + (str(list(at)) if at else ""), *_digits(float(values[at]), float(errors[at]))
+        yield name + (str(list(at)) if at else ""), *digits(float(values[at]), float(errors[at]))
     if values.size > most:
         yield f"{name}: {values.size - _MOST_ROWS:,} smaller entries", "...", "..."
 
 
-def _digits(value: float, error: float) -> tuple[str, str]:
+def digits(value: float, error: float) -> tuple[str, str]:
     """The value to the second digit of its error, or to seven digits if that is fewer."""
     if math.isnan(value):
         return "-", "-"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from aadmc.core.inputs import Inputs, field
-from aadmc.core.rules import LEVEL, TIME, VOL, refuse
+from aadmc.core.rules import LEVEL, TIME, VOL, InputError, refuse
 from aadmc.core.types import Array
 
 MAX_QUOTES = 20_000
@@ -21,6 +21,25 @@ class VolQuotes(Inputs):
     strikes: Array = field(LEVEL.but(**_EACH))
     vols: Array = field(VOL.but(**_EACH))
 
+    def __post_init__(self) -> None:
+        try:
+            super().__post_init__()
+        except InputError as error:
+            refusal = error
+        else:
+            return
+        self._refuse_a_vol_by_name()
+        raise refusal
+
+    def _refuse_a_vol_by_name(self) -> None:
+        """A maturity and a strike find a bad vol in a table sooner than its index does."""
+        vols, terms = np.asarray(self.vols, object), (self.maturities, self.strikes)
+        if vols.ndim == 1 and all(np.shape(np.asarray(each, object)) == vols.shape for each in terms):
+            for name in ("maturities", "strikes"):
+                self.rules[name].coerce(f"VolQuotes {name}", getattr(self, name))
+            for at, vol in enumerate(vols):
+                VOL.but(positive=True).coerce(f"The vol of {self.name_of(at)}", vol)
+
     def check(self) -> None:
         for name in ("strikes", "vols"):
             if np.shape(getattr(self, name)) != np.shape(self.maturities):
@@ -31,4 +50,9 @@ class VolQuotes(Inputs):
         return len(self.maturities)
 
     def name_of(self, index: int) -> str:
-        return f"quote {index} (maturity {self.maturities[index]:g}, strike {self.strikes[index]:g})"
+        return name_of_quote(index, self.maturities[index], self.strikes[index])
+
+
+def name_of_quote(index: int, maturity: float, strike: float, style: str = "") -> str:
+    terms = [style, f"maturity {maturity:g}", "" if np.isnan(strike) else f"strike {strike:g}"]
+    return f"quote {index} ({', '.join(filter(None, terms))})"

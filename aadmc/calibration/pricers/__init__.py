@@ -1,0 +1,1 @@
+"""What a model makes of the quotes, by formula, tree or simulation."""
