@@ -16,6 +16,7 @@ _CPU_PARTS = (
     "sweep",
     "trees",
     "exercise",
+    "calibration",
     "strips",
 )
 _GPU_PARTS = ("workloads", "accuracy", "payoff", "first-call", "small-call", "sweep", "trees", "exercise", "strips")

@@ -7,6 +7,7 @@ import jax
 
 from benchmarks import machine, overheads
 from benchmarks.accuracy import print_accuracy
+from benchmarks.calibration import print_calibration
 from benchmarks.exercise import print_exercise
 from benchmarks.harness import Harness
 from benchmarks.payoffs import print_payoffs
@@ -50,6 +51,7 @@ def print_report(options: argparse.Namespace, cores: list[int], allowed_cores: l
         "scaling": lambda: overheads.print_scaling(allowed_cores),
         "memory": lambda: overheads.print_memory(cores, options.full_memory),
         "sweep": lambda: print_sweep(harness, options.device),
+        "calibration": lambda: print_calibration(harness),
         "trees": lambda: print_trees(harness, options.device),
     }
     for part in options.parts:

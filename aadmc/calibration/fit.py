@@ -59,7 +59,7 @@ class Fit:
             raise InputError("`quote_risk` needs plain numbers: call it outside jit, grad and vmap")
         with jax.enable_x64(True):
             sections = Revaluation(engine, product, self.model).at(ravel(jax.tree.leaves(self.model)))
-            return QuoteRisk.of(self.quotes, sections, self._pull_back(sections.sums[:, 1:]))
+            return QuoteRisk.of(self.quotes, sections, self._pull_back(sections.of_model))
 
     def plot(self) -> Any:
         """A matplotlib figure of the quotes and the model's values by strike, with a panel for each expiry."""

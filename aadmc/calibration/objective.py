@@ -14,7 +14,7 @@ from aadmc.core.types import Array
 _REACH = 0.1
 # A move of the quotes is negligible under these shares of the residuals, of the quotes, and of the sampling error.
 _ENOUGH = np.array([1e-3, 1e-6, 0.25])
-_AMPLE = np.array([1e-7, 1e-11, 0.01])
+_AMPLE = np.array([1e-4, 1e-11, 0.01])
 
 
 class Outlook(NamedTuple):
@@ -40,7 +40,8 @@ class Objective:
     def valued(self, point: Array) -> Valued:
         if self._last is None or not np.array_equal(point, self._last[0]):
             numbers = self.parameters.numbers(point)
-            self.parameters.model(numbers)
+            # The box keeps each field within its rule, but a model may ask more of them together.
+            self.parameters.form.unpack(numbers).check()
             self._last = point.copy(), self._pricer(numbers)
         return self._last[1]
 

@@ -46,7 +46,7 @@ class Parameters:
         self._fields = list(dict.fromkeys(name.partition("[")[0] for name in rules))
         self._low, self._high = self._limits(bounds or {})
 
-        is_time = np.array([_within(name.rpartition(".")[2], "times") for name in self._names])
+        is_time = np.array([".times[" in f".{name}" for name in self._names])
         wanted = ~self._among(_MARKET) if free is None else self._named("free", free)
         moving = wanted & ~is_time & ~self._named("fixed", fixed)
         self._low, self._high = (np.where(moving, each, self.given) for each in (self._low, self._high))
@@ -56,6 +56,7 @@ class Parameters:
         if self.moves("correlation") and np.ndim(getattr(model, "correlation", 0)):
             raise refuse("free", free, "a matrix of correlations cannot be fitted: give one number for all pairs")
         self.names = [self._names[at] for at in self.free]
+        self._moving_fields = [name for name in model.leaf_fields if self.moves(name)]
 
         self._pillars = self._curve_pillars()
         lower, upper, typical = self._low.copy(), self._high.copy(), np.array([rule.typical for rule in self.rules])
@@ -92,7 +93,8 @@ class Parameters:
 
     def model(self, numbers: Array) -> Model:
         """The model, which passes the checks of its constructor or raises."""
-        return _checked(self.form.unpack(numbers))
+        model = self.form.unpack(numbers)
+        return model.replace(**{name: _checked(getattr(model, name)) for name in self._moving_fields})
 
     def active_bounds(self, point: Array) -> dict[str, str]:
         """For each parameter that rests on a limit: "lower", "upper" or "calendar"."""
@@ -115,7 +117,8 @@ class Parameters:
         return numbers
 
     def _among(self, names: Iterable[str]) -> Array:
-        return np.array([any(_within(own, name) for name in names) for own in self._names])
+        starts = tuple(name + end for name in names for end in ".[")
+        return np.array([f"{own}.".startswith(starts) for own in self._names])
 
     def _named(self, option: str, names: Names) -> Array:
         listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str | Mapping) else [names]
@@ -132,7 +135,7 @@ class Parameters:
         high = np.array([rule.high for rule in self.rules], float)
         for name, pair in bounds.items():
             chosen, label = self._named("bounds", name), f"bounds[{name!r}]"
-            chosen &= np.array([not _within(own, f"{name}.times") for own in self._names])
+            chosen &= ~self._among([f"{name}.times"])
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise refuse(label, pair, "it must be (low, high), with None for no bound")
             for limits, side, tighter in ((low, pair[0], np.maximum), (high, pair[1], np.minimum)):
@@ -168,10 +171,6 @@ def rules_by_number(model: Model) -> dict[str, Number]:
         for name, leaf, rule in named_fields("", model)
         for at in np.ndindex(np.shape(leaf))
     }
-
-
-def _within(name: str, field: str) -> bool:
-    return name == field or name.startswith((f"{field}.", f"{field}["))
 
 
 def _checked(node: Any) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from aadmc.calibration.forwards import forwards_of
+from aadmc.calibration.forwards import discounts_of, forwards_of
 from aadmc.core.batch import arrays_of, batch_shape
 from aadmc.core.rules import REAL, refuse
 from aadmc.core.types import Array
@@ -63,8 +63,8 @@ class PriceQuotes:
     def check_bounds(self, market: Model | None) -> None:
         """Refuse a price that is an arbitrage on its own. With no one-asset `market`, only signs are known."""
         if market is not None:
-            forwards = forwards_of(market, self.maturities)[0]
-            discounts = forwards_of(market, np.array([product.payment_time for product in self.products]))[1]
+            forwards = forwards_of(market, self.maturities)
+            discounts = discounts_of(market, np.array([product.payment_time for product in self.products]))
         for at, (product, price) in enumerate(zip(self.products, self.prices, strict=True)):
             least, most = _least_sign(product), math.inf
             if market is not None and getattr(product, "weights", None) is None:
@@ -88,6 +88,8 @@ def _entries(product: Product) -> list[Product]:
     arrays = {name: np.broadcast_to(value, shape) for name, value in arrays_of(product)}
     if not arrays:
         return [product]
+    if hasattr(product, "kind"):
+        arrays["kind"] = np.broadcast_to(product.kind, shape)
     return [product.replace(**{name: each[at].item() for name, each in arrays.items()}) for at in np.ndindex(shape)]
 
 

@@ -43,7 +43,7 @@ class QuoteRisk(QuoteFigures):
         """From each section's sums of derivatives in the quotes."""
         expiries = np.unique(quotes.maturities)
         by_expiry = by_quote @ (quotes.maturities[:, None] == expiries)
-        sums = np.column_stack([sections.sums[:, 0], by_quote, by_expiry, by_quote.sum(axis=1)])
+        sums = np.column_stack([sections.prices, by_quote, by_expiry, by_quote.sum(axis=1)])
         means, errors = (cls.split(row, len(quotes)) for row in sections.summary_of(sums))
         return cls(*means, QuoteFigures(*errors), quotes, expiries, sections.run)
 

@@ -23,12 +23,11 @@ class _Finished(Exception):
 def by_least_squares(objective: Objective, start: Array, iterations: int) -> tuple[Array, int]:
     """SciPy's trust-region reflective method."""
     parameters, reached = objective.parameters, [start]
-    # SciPy sizes its first step from the start, so that must not lie at 0.
     sizes = parameters.sizes(start)
-    origin = start - sizes
 
     def point_of(scaled: Array) -> Array:
-        return np.clip(origin + sizes * scaled, parameters.lower, parameters.upper)
+        # SciPy sizes its first step from the start, so that lies at 1 rather than 0.
+        return np.clip(start + sizes * (scaled - 1), parameters.lower, parameters.upper)
 
     def slopes(scaled: Array) -> Array:
         reached.append(point := point_of(scaled))
@@ -42,7 +41,7 @@ def by_least_squares(objective: Objective, start: Array, iterations: int) -> tup
             lambda scaled: objective.residuals(point_of(scaled)),
             np.ones(len(start)),
             slopes,
-            ((parameters.lower - origin) / sizes, (parameters.upper - origin) / sizes),
+            (1 + (parameters.lower - start) / sizes, 1 + (parameters.upper - start) / sizes),
             x_scale=1.0,
             ftol=None,
             gtol=None,

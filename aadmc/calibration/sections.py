@@ -1,13 +1,13 @@
-"""One product's price and gradient in the model, section by section, from any engine."""
+"""One product's price and gradient, section by section, from any engine."""
 
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from aadmc.core.batch import check_single
+from aadmc.core.batch import batch_shape
 from aadmc.core.rules import refuse
-from aadmc.core.types import Array
+from aadmc.core.types import Array, PyTree
 from aadmc.engines.engine import Engine, check_kinds, flatten_inputs
 from aadmc.engines.figures import EXACT, Rounding, summarise_sums
 from aadmc.engines.packing import Form, ravel
@@ -21,8 +21,13 @@ AnyEngine = Engine | Binomial
 
 
 class Sections(NamedTuple):
-    #: Each section's sums of the price, then of its derivative in each of the model's numbers.
-    sums: Array
+    """Sums over each section, which is the first axis."""
+
+    prices: Array
+    #: Of the derivative in each of the model's numbers.
+    of_model: Array
+    #: Of the derivatives in the product, in its own shape.
+    of_product: PyTree
     sizes: Array
     rounding: Rounding
     run: Run
@@ -44,7 +49,8 @@ class Revaluation:
     def __init__(self, engine: AnyEngine, product: Product, anchor: Model) -> None:
         check_engine(engine)
         check_kinds(product, anchor)
-        check_single(product)
+        if shape := batch_shape(product):
+            raise refuse(f"The shape of this {type(product).__name__}", shape, "it must be one product: take each alone")
         self._engine, self._product, self._form = engine, product, Form.of(anchor)
         if isinstance(engine, Engine):
             self._valuation = engine._valuation(*flatten_inputs(product, anchor), None)
@@ -52,12 +58,15 @@ class Revaluation:
     def at(self, numbers: Array) -> Sections:
         if isinstance(self._engine, Binomial):
             risk = self._engine.greeks(self._product, self._form.unpack(numbers))
-            sums = ravel([risk.price, *jax.tree.leaves(risk.gradient.model)])
-            return Sections(sums[None], np.ones(1), EXACT, risk.run)
-        valuation, own = self._valuation, slice(-len(numbers), None)
-        sums = valuation.revalue(np.append(valuation.values[: own.start], numbers), adjoint=True)
-        sums = finite(sums[:, np.append(0, 1 + valuation.packing.positions[own])])
-        return Sections(sums, valuation.section_sizes(adjoint=True), valuation.rounding, valuation.run(adjoint=True))
+            sums = ravel([risk.price, *jax.tree.leaves(risk.gradient)])[None]
+            how = np.ones(1), EXACT, risk.run
+        else:
+            valuation = self._valuation
+            sums = valuation.revalue(np.append(valuation.values[: -len(numbers)], numbers), adjoint=True)
+            sums = finite(sums[:, np.append(0, 1 + valuation.packing.positions)])
+            how = valuation.section_sizes(adjoint=True), valuation.rounding, valuation.run(adjoint=True)
+        of_product = Form.of(self._product).unpack(sums[:, 1 : -len(numbers)])
+        return Sections(sums[:, 0], sums[:, -len(numbers) :], of_product, *how)
 
 
 def check_engine(engine: object) -> None:

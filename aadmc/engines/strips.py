@@ -45,7 +45,7 @@ def _rows(options: European, shape: tuple[int, ...]) -> Array:
     )
 
 
-class _Layout:
+class StripLayout:
     """The options as the tables of a `Strip`."""
 
     def __init__(self, engine: "MonteCarlo", options: European, model: Model) -> None:
@@ -97,7 +97,7 @@ def strip_prices(engine: "MonteCarlo", options: European, model: Model) -> jax.A
 
     def prices(*operands: Array) -> Array:
         options, model = inputs(operands)
-        layout = _Layout(engine, options, model)
+        layout = StripLayout(engine, options, model)
         table = engine._gradient(layout.strip(0.0, "weights"), model).product.weights
         return layout.entries(table).astype(jax.dtypes.canonicalize_dtype(engine.dtype) if operands else engine.dtype)
 
@@ -117,7 +117,7 @@ def strip_prices(engine: "MonteCarlo", options: European, model: Model) -> jax.A
             return (None,) * len(operands)
         options, model = inputs(operands)
         if in_options is None:
-            whole = engine._gradient(_Layout(engine, options, model).strip(weights, "model"), model)
+            whole = engine._gradient(StripLayout(engine, options, model).strip(weights, "model"), model)
             gradient = [None] * of_options + jax.tree.leaves(whole.model)
             slopes = [gradient[at] for at in traced]
         else:

@@ -71,11 +71,11 @@ class Pricers:
         return joined([([at], self._of_product(engine, product, anchor)) for at, product in enumerate(products)])
 
     def _of_product(self, engine: AnyEngine, product: Product, anchor: Model) -> Pricer:
-        revaluation, columns = Revaluation(engine, product, anchor), np.append(0, 1 + self._parameters.free)
+        revaluation, free = Revaluation(engine, product, anchor), self._parameters.free
 
         def value(numbers: Array) -> Valued:
             sections = revaluation.at(numbers)
-            means, errors = sections.summary_of(sections.sums[:, columns])
+            means, errors = sections.summary_of(np.column_stack([sections.prices, sections.of_model[:, free]]))
             return Valued.of(means[:1], means[None, 1:], errors[:1])
 
         return value

@@ -73,10 +73,11 @@ def _compiled(formula: Callable[[Any, Any], Array], form: Form, moving: tuple[bo
         def values(vector: Array) -> tuple[Array, Array]:
             supply = iter(Form.of(own).unpack(vector))
             moved = [next(supply) if moves else leaf for leaf, moves in zip(leaves, moving, strict=True)]
-            found = jax.vmap(formula, (0, None))(Row(signs, strikes, maturities[:, 0]), form.structure.unflatten(moved))
+            model = form.structure.unflatten(moved)
+            found = jax.lax.map(lambda row: formula(row, model), Row(signs, strikes, maturities[:, 0]))
             return found, found
 
         slopes, found = jax.jacfwd(values, has_aux=True)(jnp.concatenate([leaf.ravel() for leaf in own]))
         return jnp.concatenate([found[..., None], slopes], axis=-1)
 
-    return jit_quickly(with_slopes)
+    return jit_quickly(with_slopes, level=2)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aadmc.calibration.forwards import forwards_of
+from aadmc.calibration.forwards import discounts_of, forwards_of
 from aadmc.calibration.pricers.pricer import Pricer, Valued, Vanillas
 from aadmc.core.rules import refuse
 from aadmc.core.types import Array
@@ -26,7 +26,7 @@ class OutOfTheMoney:
     """The option of each vol quote whose price is all time value, and Black's formula on its forward."""
 
     def __init__(self, quotes: VolQuotes, market: Model) -> None:
-        self._forwards, self._discounts = forwards_of(market, quotes.maturities)
+        self._forwards, self._discounts = forwards_of(market, quotes.maturities), discounts_of(market, quotes.maturities)
         for at in np.flatnonzero(self._forwards <= 0):
             fix = "an implied vol needs one above 0: the dividends must be worth less than the spot"
             raise refuse(f"The forward of {quotes.name_of(int(at))}", self._forwards[at], fix)

@@ -69,13 +69,17 @@ def _correction(
     """Heston's value less Black's: for a call over the forward, or for a digital call."""
     random = deviation > NO_DEVIATION
     deviation = jnp.where(random, deviation, 1.0)
-    u, weights = _hyperbolas(maturity, parameters, deviation)
-    heston, black = log_transform(u, maturity, parameters), -(deviation**2) * (u**2 + 0.25) / 2
-    # The transforms' size moves into each strike's own factor, since either alone may overflow.
-    size = lax.stop_gradient(jnp.maximum(heston.real, black.real))
-    kernel = weights / (math.pi * (0.5 + 1j * u if digital else -(u**2 + 0.25)))
-    shared = kernel * (jnp.exp(heston - size) - jnp.exp(black - size))
 
+    def along(hyperbola: tuple[Array, Array]) -> tuple[Array, Array, Array]:
+        u, weights = hyperbola
+        heston, black = log_transform(u, maturity, parameters), -(deviation**2) * (u**2 + 0.25) / 2
+        # The transforms' size moves into each strike's own factor, since either alone may overflow.
+        size = lax.stop_gradient(jnp.maximum(heston.real, black.real))
+        kernel = weights / (math.pi * (0.5 + 1j * u if digital else -(u**2 + 0.25)))
+        return u, size, kernel * (jnp.exp(heston - size) - jnp.exp(black - size))
+
+    # As a loop, so that XLA stores the nodes and sizes, which it would otherwise work out again for each use.
+    u, size, shared = lax.map(along, _hyperbolas(maturity, parameters, deviation))
     exponents = size + (1j * u + (0.5 if digital else -0.5)) * moneyness[..., None, None]
     live, upward = _choose_nodes(lax.stop_gradient(size - u.imag * moneyness[..., None, None]))
     live, exponents = (jnp.where(upward[..., None], x[..., 0, :], x[..., 1, :]) for x in (live, exponents))
@@ -89,7 +93,7 @@ def _choose_nodes(log_sizes: Array) -> tuple[Array, Array]:
 
     A contour may level off wherever the integrand has died out, so any growth beyond that is dropped.
     """
-    number = np.arange(_NODES)
+    number = np.arange(_NODES, dtype=np.int32)
     live = number < jnp.where(log_sizes < _NEGLIGIBLE, number, _NODES).min(axis=-1, keepdims=True)
     # Growth along a contour costs digits, and whatever is left at its last node is cut off.
     errors = jnp.where(live, log_sizes + np.where(number < _NODES - 1, _RULE_ERROR, 0.0), -np.inf).max(axis=-1)

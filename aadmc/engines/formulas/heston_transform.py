@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 
 from aadmc.core.polynomials import horner
 from aadmc.core.types import Array
@@ -33,7 +34,9 @@ def log_transform(u: Array, maturity: Array, parameters: HestonParameters) -> Ar
     discriminant = real_pull * (2 * pull - real_pull) + noise**2 * ((1 - rho) * (1 + rho) * u**2 + 0.25)
 
     small = jnp.abs(pull) ** 2 + jnp.abs(curvature) < _SMALL**2
-    series = _riccati_series(jnp.where(small, pull, 0.0), jnp.where(small, curvature, 0.0))
+    tiny = jnp.where(small, pull, 0.0), jnp.where(small, curvature, 0.0)
+    # Seldom is any node small, and the series costs as much as all the rest.
+    series = lax.cond(small.any(), _riccati_series, lambda *unused: unused, *tiny)
     closed = _riccati(*(jnp.where(small, 1.0, each) for each in (pull, curvature, discriminant)))
     end, mean = (jnp.where(small, *pair) for pair in zip(series, closed, strict=True))
     return -quadratic * maturity / 2 * (v0 * end + kappa * theta * maturity * mean)
