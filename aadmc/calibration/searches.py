@@ -1,6 +1,7 @@
 """Searches for the minimum of an objective. Each returns its best point and how many iterations it took."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -83,19 +84,34 @@ def by_optax(optimizer: Any, objective: Objective, start: Array, iterations: int
         loss, gradient = loss_and_gradient(*arguments)
         return jnp.asarray(loss), jnp.dot(gradient, tangents[0])
 
+    def update(loss: Array, gradient: Array, state: Any, scaled: Array) -> tuple[Array, Any]:
+        return optimizer.update(gradient, state, scaled, value=loss, grad=gradient, value_fn=loss_of)
+
     scaled, best, least = start / sizes, start, np.inf
     state = optimizer.init(jnp.asarray(scaled))
+    step = _compiled_if_possible(update, np.float64(0), scaled, state, scaled)
     for turn in range(iterations + 1):
-        loss, gradient = map(jnp.asarray, loss_and_gradient(scaled))
-        if float(loss) < least:
-            best, least = point_of(scaled), float(loss)
+        loss, gradient = loss_and_gradient(scaled)
+        if loss < least:
+            best, least = point_of(scaled), loss
         if turn == iterations or (turn % _STEPS_BETWEEN_TESTS == 0 and objective.outlook(best).is_enough):
             break
-        # A line search calls the loss, which needs plain numbers.
-        with jax.disable_jit():
-            extras = {"value": loss, "grad": gradient, "value_fn": loss_of}
-            updates, state = optimizer.update(gradient, state, jnp.asarray(scaled), **extras)
+        updates, state = step(loss, gradient, state, scaled)
         scaled = point_of(scaled + np.asarray(updates)) / sizes
         if not np.isfinite(scaled).all():
             break
     return best, turn
+
+
+def _compiled_if_possible(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
+    """A line search calls the loss, which needs plain numbers, so its loops must run in Python."""
+
+    def in_python(*arguments: Any) -> Any:
+        with jax.disable_jit():
+            return function(*jax.device_put(arguments))
+
+    try:
+        jax.eval_shape(function, *example)
+    except jax.errors.TracerArrayConversionError:
+        return in_python
+    return jax.jit(function)
