@@ -18,7 +18,6 @@ from benchmarks.tables import duration, print_table, significant
 _START = {"v0": 0.1, "kappa": 1.0, "theta": 0.1, "xi": 0.5, "rho": -0.5}
 _BARRIER = am.Barrier("call", 4500, 0.9, barrier=3800, knock="down-out", monitoring=47)
 _PATHS = 50_000
-_BUMP = 1e-3
 # The quotes that are bumped in turn: strike 4,400 at 256 days and at 345.
 _BUMPED = (44, 45)
 
@@ -51,7 +50,7 @@ def _fit_contenders() -> list[Contender]:
     return [Contender("aadmc, least squares", _fit_job), *peers]
 
 
-def _vega_contenders(fit_to: Callable[[am.VolQuotes, am.Fit | None], am.Fit]) -> list[Contender]:
+def _vega_contenders(fit_to: Callable[[am.VolQuotes, am.Fit | None], am.Fit], bump: float) -> list[Contender]:
     quotes, engine = dax.quotes(), am.MonteCarlo(_PATHS)
 
     def through_the_fit() -> Job:
@@ -65,8 +64,8 @@ def _vega_contenders(fit_to: Callable[[am.VolQuotes, am.Fit | None], am.Fit]) ->
 
     def bump_and_refit() -> Job:
         def run() -> Figures:
-            moved = quotes.replace(vols=quotes.vols + _BUMP * (np.arange(len(quotes)) == next(turns)))
-            return Figures(price, vega=(float(engine.price(_BARRIER, fit_to(moved, fit).model)) - price) / _BUMP)
+            moved = quotes.replace(vols=quotes.vols + bump * (np.arange(len(quotes)) == next(turns)))
+            return Figures(price, vega=(float(engine.price(_BARRIER, fit_to(moved, fit).model)) - price) / bump)
 
         fit, turns = fit_to(quotes, None), itertools.cycle(_BUMPED)
         price = float(engine.price(_BARRIER, fit.model))
@@ -101,14 +100,15 @@ def print_calibration(harness: Harness) -> None:
     fits = harness.race(_fit_contenders())
     _print_race("Heston fitted to 104 DAX vols", fits, 1, {"price": "squared errors, vol points"})
     _print_first_call()
+    # A smaller bump would drown in the noise of Heston's paths, and a larger one put arbitrage in a local vol.
     models = {
-        "Heston": lambda quotes, last: am.calibrate(last or _heston(), quotes),
-        "local vol": lambda quotes, last: am.local_vol(quotes, dax.SPOT, dax.rate()),
+        "Heston": (lambda quotes, last: am.calibrate(last or _heston(), quotes), 0.02),
+        "local vol": (lambda quotes, last: am.local_vol(quotes, dax.SPOT, dax.rate()), 0.001),
     }
-    for name, fit_to in models.items():
+    for name, (fit_to, bump) in models.items():
         title = f"All 104 quote vegas of a barrier under {name}; {_PATHS:,} paths, one-sided bumps scaled up"
         columns = {"price": "price", "vega": f"vega of quote {_BUMPED[0]}"}
-        _print_race(title, harness.race(_vega_contenders(fit_to)), dax.VOLS.size, columns)
+        _print_race(title, harness.race(_vega_contenders(fit_to, bump)), dax.VOLS.size, columns)
 
 
 if __name__ == "__main__":

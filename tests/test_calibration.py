@@ -166,6 +166,22 @@ def test_a_barrier_with_dates_is_fitted_by_simulation():
 
 
 @pytest.mark.slow
+def test_a_correlation_is_fitted_to_an_exchange_option():
+    # Margrabe's formula: the ratio of the spots has a vol of sqrt(0.2**2 + 0.3**2 - 2 * 0.6 * 0.2 * 0.3).
+    quotes = am.PriceQuotes(am.Basket("call", 0, 1, weights=[1, -1]), [black_call(100, 100, 0.058**0.5)])
+    fit = am.calibrate(am.BlackScholes([100, 100], [0.2, 0.3], 0.05, correlation=-0.5), quotes, free="correlation")
+    assert fit.converged and fit.model.correlation == pytest.approx(0.6, abs=0.002)
+
+
+@pytest.mark.slow
+def test_vols_are_read_against_the_forward_net_of_cash_dividends():
+    # A dividend paid at once leaves a lognormal spot, whose implied vol is its own.
+    market = FLAT.replace(dividends=am.CashDividends([1e-4], [20.0]))
+    fit = am.calibrate(market, am.VolQuotes([1, 2], [90, 100], [0.2, 0.2]))
+    assert fit.converged and "tree" in fit.method and fit.model.vol == pytest.approx(0.2, abs=3e-4)
+
+
+@pytest.mark.slow
 def test_a_local_vol_is_fitted_on_its_own_grid_to_americans():
     from benchmarks.peers.quantlib_options import Contract, integral_equation
 
@@ -195,6 +211,14 @@ def test_a_failed_fit_says_so():
     assert not stuck.converged and "quote 0 (European call, maturity 0.1, strike 200)" in stuck.reason
 
 
+def test_a_price_too_small_to_give_a_vol_is_no_residual():
+    quotes = am.VolQuotes([1, 1, 0.01], [4000, 4500, 9000], [0.3, 0.27, 0.25])
+    fit = am.calibrate(DAX_HESTON, quotes)
+    assert not fit.converged and "quote 2 (maturity 0.01, strike 9000)" in fit.reason
+    fit = am.calibrate(DAX_HESTON, quotes, weights=[1, 1, 0])
+    assert fit.converged and np.isnan(fit.residuals).tolist() == [False, False, True] and fit.rms < 1e-6
+
+
 def test_the_plot_has_a_smile_for_each_expiry():
     import matplotlib
 
@@ -206,8 +230,10 @@ def test_the_plot_has_a_smile_for_each_expiry():
     assert fitted - quoted == pytest.approx(100 * fit.residuals[2::8])
 
 
-def test_optional_packages_are_not_imported():
-    script = "import sys, aadmc; assert not {'optax', 'matplotlib'} & set(sys.modules)"
+def test_importing_starts_no_optional_package_and_no_back_end():
+    script = "import sys, jax, aadmc; assert not {'optax', 'matplotlib'} & set(sys.modules)"
+    # JAX refuses this once a back end has started.
+    script += "; jax.config.update('jax_num_cpu_devices', 2)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 
 

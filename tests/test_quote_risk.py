@@ -115,6 +115,18 @@ def test_a_barrier_under_heston_matches_bump_and_refit():
 
 
 @pytest.mark.slow
+def test_a_barrier_under_local_vol_matches_bump_and_refit():
+    def refit(quotes):
+        return am.local_vol(quotes, dax.SPOT, dax.rate())
+
+    fit, engine = refit(dax.quotes()), am.MonteCarlo(20_000, dtype="float64", steps_per_year=200)
+    risk = fit.quote_risk(engine, BARRIER)
+    for at in (20, 45):
+        slope = refitted_slope(refit, lambda model: engine.price(BARRIER, model), fit.quotes, np.eye(104)[at], 1e-5)
+        assert risk.by_quote[at] == pytest.approx(slope, abs=0.2 * risk.stderr.by_quote[at])
+
+
+@pytest.mark.slow
 def test_a_fit_by_simulation_matches_bump_and_refit():
     quotes, engine = shifted_quotes(0.12, 80), am.MonteCarlo(2**16, dtype="float64")
     quotes = quotes.replace(vols=quotes.vols + 0.01 * np.array([1, 0, -1, 1, 0, 1]))

@@ -10,7 +10,7 @@ import numpy as np
 from aadmc.calibration.constructed import constructed_fit
 from aadmc.calibration.fit import Fit
 from aadmc.calibration.implicit import Response
-from aadmc.calibration.objective import Objective
+from aadmc.calibration.objective import Objective, Outlook
 from aadmc.calibration.parameters import CARRY, Bounds, Names, Parameters, rules_by_number
 from aadmc.calibration.price_quotes import Quotes, quoted_values
 from aadmc.calibration.pricers.choice import Pricers
@@ -66,8 +66,8 @@ def calibrate(
     >>> round(fit.model.vol, 6), fit.residuals.round(6), fit.converged
     (0.21, array([ 0.01, -0.01]), True)
     """
-    model, start = (each.model if isinstance(each, Fit) else each for each in (model, start))  # type: ignore[assignment]
-    assert not isinstance(model, Fit)
+    model = model.model if isinstance(model, Fit) else model
+    start = start.model if isinstance(start, Fit) else start
     check_request(model, quotes)
     weights = checked_weights(weights, quotes)
     if engine is not None:
@@ -102,7 +102,7 @@ def _first_point(parameters: Parameters, start: Any) -> Array:
         if type(start) is not type(parameters.form.unpack(numbers)):
             raise refuse("start", start, "it must be a Fit or a model, of the same class as the model to fit")
         known = dict(zip(rules_by_number(start), ravel(jax.tree.leaves(start)), strict=True))
-        for name in set(parameters.names) - set(known):
+        for name in (name for name in parameters.names if name not in known):
             raise refuse("start", start, f"it must have every free number of the model, and {name} is missing")
         numbers[parameters.free] = [known[name] for name in parameters.names]
     return parameters.point(numbers)
@@ -117,22 +117,22 @@ def _fit(
         objective = Objective(pricer, parameters, quoted_values(quotes), weights)
         for at in np.flatnonzero(~np.isfinite(objective.valued(point).values)):
             raise refuse(f"The model's value for {quotes.name_of(int(at))}", np.nan, "it must be finite: start elsewhere")
-        if turn == _MOST_ROUNDS or (turn and objective.outlook(point).is_enough):
+        if turn == _MOST_ROUNDS or (turn and (taken >= most or objective.outlook(point).is_enough)):
             break
         point, count = search(objective, point, most - taken)
         taken += count
-        if not pricers.simulates or taken >= most or not count:
+        if not pricers.simulates or not count:
             break
 
     outlook = objective.outlook(point)
-    if outlook.is_enough and np.isfinite(objective.residuals(outlook.on_bounds)).all():
-        point = outlook.on_bounds
-    failure = _failure(objective, point, quotes, taken, most)
+    if outlook.is_enough and outlook.landing is not None and objective.outlook(outlook.landing).is_enough:
+        point = outlook.landing
+    failure = _failure(objective, point, outlook, quotes, taken, most)
     numbers, valued = parameters.numbers(point), objective.valued(point)
     return Fit(
         parameters.model(numbers),
         quotes,
-        valued.values - objective.quoted,
+        np.where(valued.unresolved, np.nan, valued.values - objective.quoted),
         converged=failure is None,
         reason=failure or f"after {taken:,} iterations, no nearby parameters fit measurably better",
         method=" and ".join(map(_described, pricers.engines)),
@@ -143,9 +143,8 @@ def _fit(
     )
 
 
-def _failure(objective: Objective, point: Array, quotes: Quotes, taken: int, most: int) -> str | None:
+def _failure(objective: Objective, point: Array, outlook: Outlook, quotes: Quotes, taken: int, most: int) -> str | None:
     """Why `point` is not a minimum, if it is not."""
-    outlook = objective.outlook(point)
     if np.isnan(outlook.gain):
         return "the model's derivatives are not finite here: start elsewhere, or set bounds"
     if not outlook.is_enough:

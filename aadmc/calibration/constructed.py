@@ -39,13 +39,13 @@ def constructed_fit(quotes: VolQuotes, market: Model, weights: Array) -> Fit:
     with jax.enable_x64(True):
         built = construct(quotes, market, weights)
     form = Form.of(built.model)
-    reason = "no nearby surface fits measurably better" if built.converged else "the search for the surface stalled"
+    failure = "the search for an expiry's vols stalled, or ended far from its quotes: see `residuals` and `arbitrage`"
     return Fit(
         built.model,
         quotes,
         np.asarray(built.residuals),
         converged=bool(built.converged),
-        reason=reason,
+        reason="no nearby surface fits measurably better" if built.converged else failure,
         method="the forward equation",
         _pull_back=lambda gradient: np.asarray(built.pull_back(form.unpack(gradient).vols)),
         stderr=np.zeros(len(quotes)),

@@ -28,7 +28,7 @@ class Fit:
 
     model: Model
     quotes: Quotes
-    #: The model's value less the quote, in the quotes' units and order.
+    #: The model's value less the quote, in the quotes' units and order. NaN where the model's price gives no vol.
     residuals: Array
     #: Whether the search ended at a minimum. `residuals` say if that is a good one.
     converged: bool
@@ -48,8 +48,9 @@ class Fit:
 
     @property
     def rms(self) -> float:
-        """The root of the mean squared residual, with no weights."""
-        return float(np.sqrt(np.mean(self.residuals**2)))
+        """The root of the mean squared residual, with no weights, over those that are known."""
+        known = self.residuals[~np.isnan(self.residuals)]
+        return float(np.sqrt(np.mean(known**2))) if len(known) else np.nan
 
     def quote_risk(self, engine: AnyEngine, product: Product) -> QuoteRisk:
         """The product's price and its derivative in each quote, as if refitted, from one adjoint run."""
@@ -69,7 +70,8 @@ class Fit:
         return plot_smiles(quotes.maturities, quotes.strikes, quoted, fitted, title, are_vols)
 
     def __repr__(self) -> str:
-        unit, worst = "vol" if isinstance(self.quotes, VolQuotes) else "price", int(np.abs(self.residuals).argmax())
+        unit = "vol" if isinstance(self.quotes, VolQuotes) else "price"
+        worst = int(np.abs(np.nan_to_num(self.residuals)).argmax())
         noise = f", with standard errors up to {self.stderr.max():.2g}" if self.stderr.any() else ""
         lines = [
             f"{type(self.model).__name__} fitted to {len(self.quotes):,} {unit} quotes by {self.method}",

@@ -24,8 +24,8 @@ class Outlook(NamedTuple):
     gain: float
     is_enough: bool
     is_ample: bool
-    #: The point, with each coordinate that the step would take to a bound put exactly on it.
-    on_bounds: Array
+    #: Where the step ends, if that takes a coordinate to a bound. A search only ever nears one.
+    landing: Array | None = None
 
 
 class Objective:
@@ -64,9 +64,11 @@ class Objective:
 
     def outlook(self, point: Array) -> Outlook:
         parameters, residuals, sizes = self.parameters, self.residuals(point), self.parameters.sizes(point)
+        if not np.isfinite(residuals).all():
+            return Outlook(np.nan, False, False)
         slopes, miss, noise = self.slopes(point) * sizes, float(np.linalg.norm(residuals)), self.noise(point)
         if not (miss > 0 and np.isfinite(slopes).all()):
-            return Outlook(0.0 if miss == 0 else np.nan, miss == 0, miss == 0, point)
+            return Outlook(0.0 if miss == 0 else np.nan, miss == 0, miss == 0)
         down, up = (parameters.lower - point) / sizes, (parameters.upper - point) / sizes
         # A trace of damping leaves alone the coordinates that no quote sees.
         damped = np.vstack([slopes / miss, 1e-6 * np.eye(len(point))])
@@ -76,8 +78,9 @@ class Objective:
         fall = max(-move @ (2 * residuals + move), 0.0)
         # Sampling error blurs the sum of squares by its product with the residuals, too.
         enough, ample = _ENOUGH @ [miss, self.size, np.sqrt(noise * (noise + miss))], _AMPLE @ [miss, self.size, noise]
-        on_bounds = np.where(step <= down, parameters.lower, np.where(step >= up, parameters.upper, point))
-        return Outlook(fall / miss**2, bool(fall <= enough**2), bool(fall <= ample**2), on_bounds)
+        end = np.select([step <= down, step >= up], [parameters.lower, parameters.upper], point + step * sizes)
+        lands = ((step <= down) | (step >= up)).any()
+        return Outlook(fall / miss**2, bool(fall <= enough**2), bool(fall <= ample**2), end if lands else None)
 
     def stranded(self, point: Array) -> Array:
         """The quotes that are missed and move with no coordinate, while some coordinate moves no quote: a plateau."""

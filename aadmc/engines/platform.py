@@ -37,12 +37,17 @@ def default_device() -> Any:
 
 def jit_quickly(function: Callable[..., Any], level: int = 1, **settings: Any) -> Callable[..., Any]:
     """`jax.jit` of a function of a vector, with less of a wait. Inside the caller's program, its options hold."""
-    # Over small arrays, the first `level` of optimisation runs as fast as the last.
-    options = _quick_options() | ({"xla_backend_optimization_level": level} if jax.default_backend() == "cpu" else {})
-    alone, nested = jax.jit(function, compiler_options=options, **settings), jax.jit(function, **settings)
+    nested = jax.jit(function, **settings)
+
+    # Not before the first call: the options start JAX's back ends, which an import must leave to the user.
+    @functools.cache
+    def alone() -> Callable[..., Any]:
+        # Over small arrays, the first `level` of optimisation runs as fast as the last.
+        on_cpu = {"xla_backend_optimization_level": level} if jax.default_backend() == "cpu" else {}
+        return jax.jit(function, compiler_options=_quick_options() | on_cpu, **settings)
 
     def call(vector: Array, *rest: Any) -> Any:
-        return (alone if isinstance(vector, np.ndarray) else nested)(vector, *rest)
+        return (alone() if isinstance(vector, np.ndarray) else nested)(vector, *rest)
 
     return call
 

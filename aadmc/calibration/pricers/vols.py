@@ -1,7 +1,6 @@
 """From the prices of vanillas to their implied vols."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -40,7 +39,7 @@ class OutOfTheMoney:
             prices = pricer(numbers)
             payoffs = prices.values / self._discounts
             held = np.clip(payoffs, _RESOLUTION * ceiling, (1 - _RESOLUTION) * ceiling)
-            table = in_chunks(_inversion(), _CHUNK, np.column_stack([signs, self._forwards, strikes, held]))
+            table = in_chunks(_deviations, _CHUNK, np.column_stack([signs, self._forwards, strikes, held]))
             vols, slopes = table.T / np.sqrt(maturities)
             by_price = (held == payoffs) * slopes / self._discounts
             return Valued(
@@ -54,11 +53,9 @@ class OutOfTheMoney:
         return value
 
 
-@functools.cache
-def _inversion() -> Any:
-    def with_slope(table: Array) -> Array:
-        *terms, payoffs = table.T
-        deviation_of = functools.partial(implied_deviation, *terms)
-        return jnp.column_stack(jax.jvp(deviation_of, (payoffs,), (jnp.ones_like(payoffs),)))
-
-    return jit_quickly(with_slope, level=0)
+@jit_quickly
+def _deviations(table: Array) -> Array:
+    """Each row's implied deviation, and its slope in the payoff."""
+    *terms, payoffs = table.T
+    deviation_of = functools.partial(implied_deviation, *terms)
+    return jnp.column_stack(jax.jvp(deviation_of, (payoffs,), (jnp.ones_like(payoffs),)))
