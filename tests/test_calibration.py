@@ -157,9 +157,9 @@ def test_heston_is_recovered_by_simulation_alone():
 
 @pytest.mark.slow
 def test_a_barrier_with_dates_is_fitted_by_simulation():
-    # Worth 6.105 at a vol of 0.2 by quadrature, and its vanilla is there since the barrier alone has little vega.
-    barrier = am.Barrier("call", 100, 1.0, barrier=95, knock="down-out", monitoring=365)
-    quotes = am.PriceQuotes([barrier, am.European("call", 100, 1)], [6.105, 10.450584])
+    # Its price at a vol of 0.2 is by quadrature.
+    barrier = am.Barrier("call", 100, 1.0, barrier=95, knock="down-out", monitoring=12)
+    quotes = am.PriceQuotes([barrier, am.European("call", 100, 1)], [7.830854, 10.450584])
     fit = am.calibrate(FLAT, quotes, free=["vol", "dividend_yield"])
     assert fit.converged and fit.method == "simulation of 131,072 paths and closed form"
     assert fit.parameters == pytest.approx({"vol": 0.2, "dividend_yield": 0.0}, abs=1e-3)
@@ -187,7 +187,9 @@ def test_a_local_vol_is_fitted_on_its_own_grid_to_americans():
 
     prices = [integral_equation(Contract("put", 100, strike, 365, 0.2, 0.05))["price"] for strike in (85, 100, 110)]
     start = am.LocalVol(100, 0.05, times=[0], spots=[80, 120], vols=[[0.35, 0.15]])
-    fit = am.calibrate(start, am.PriceQuotes(am.American("put", [85, 100, 110], 1), prices), engine=am.MonteCarlo(30_000))
+    fit = am.calibrate(
+        start, am.PriceQuotes(am.American("put", [85, 100, 110], 1), prices), engine=am.MonteCarlo(30_000)
+    )
     assert fit.converged, fit
     assert fit.model.spots.tolist() == [80, 120] and fit.model.vols == pytest.approx(0.2, abs=0.01)
 

@@ -76,7 +76,9 @@ def calibrate(
         options = {"fixed": fixed or None, "free": free, "bounds": bounds, "optimizer": optimizer}
         for name, value in (options | {"iterations": iterations}).items():
             if value is not None:
-                fix = "a LocalVol is built from vol quotes on a new grid: to fit your own, give engine=MonteCarlo(paths)"
+                fix = (
+                    "a LocalVol is built from vol quotes on a new grid: to fit your own, give engine=MonteCarlo(paths)"
+                )
                 raise refuse(name, value, fix)
         return constructed_fit(quotes, model, weights)
 
@@ -116,7 +118,9 @@ def _fit(
         pricer = pricers.around(parameters.model(parameters.numbers(point)))
         objective = Objective(pricer, parameters, quoted_values(quotes), weights)
         for at in np.flatnonzero(~np.isfinite(objective.valued(point).values)):
-            raise refuse(f"The model's value for {quotes.name_of(int(at))}", np.nan, "it must be finite: start elsewhere")
+            raise refuse(
+                f"The model's value for {quotes.name_of(int(at))}", np.nan, "it must be finite: start elsewhere"
+            )
         if turn == _MOST_ROUNDS or (turn and (taken >= most or objective.outlook(point).is_enough)):
             break
         point, count = search(objective, point, most - taken)

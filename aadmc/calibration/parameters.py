@@ -152,7 +152,7 @@ class Parameters:
 
     def _curve_pillars(self) -> list[_Pillar]:
         places = self.form.unpack(np.arange(len(self.given)))
-        pillars = []
+        pillars: list[_Pillar] = []
         for curve in jax.tree.leaves(places, is_leaf=lambda node: isinstance(node, VolCurve)):
             if isinstance(curve, VolCurve) and np.isin(curve.vols, self.free).any():
                 roots = np.sqrt(self.given[curve.times])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,7 @@ class PriceQuotes:
     """
 
     def __init__(self, products: Product | Sequence[Product], prices: Array) -> None:
-        listed = products if isinstance(products, list | tuple) else [products]
+        listed: Sequence[Any] = products if isinstance(products, list | tuple) else [products]
         for at, product in enumerate(listed):
             if not isinstance(product, Product):
                 raise refuse(f"PriceQuotes products[{at}]", product, "it must be a product, such as an American")

@@ -48,7 +48,7 @@ class QuoteRisk(QuoteFigures):
         return cls(*means, QuoteFigures(*errors), quotes, expiries, sections.run)
 
     def table(self) -> tuple[Array, Array, Array]:
-        """The expiries, the strikes, and the derivatives [expiry, strike]: NaN with no quote, and a sum with several."""
+        """The expiries, the strikes, and the derivatives [expiry, strike]: NaN for no quote, a sum for several."""
         strikes, columns = np.unique(self.quotes.strikes, return_inverse=True)
         places = np.searchsorted(self.expiries, self.quotes.maturities), columns
         table = np.full((len(self.expiries), len(strikes)), np.nan)

@@ -16,9 +16,13 @@ def check_request(model: Any, quotes: Any) -> None:
     if not isinstance(model, Model):
         raise refuse("model", model, "it must be a model or an earlier Fit, and comes before the quotes")
     if not isinstance(quotes, Quotes):
-        raise refuse("quotes", quotes, "it must be VolQuotes(maturities, strikes, vols) or PriceQuotes(products, prices)")
+        raise refuse(
+            "quotes", quotes, "it must be VolQuotes(maturities, strikes, vols) or PriceQuotes(products, prices)"
+        )
     if is_traced(model, quotes):
-        raise InputError("A fit needs plain numbers: call it outside jit, grad and vmap. For derivatives use quote_risk")
+        raise InputError(
+            "A fit needs plain numbers: call it outside jit, grad and vmap. For derivatives use quote_risk"
+        )
     if isinstance(model, BlackScholes) and not model.has_assets:
         model.check_assets()
     if isinstance(quotes, VolQuotes) and np.ndim(model.spot):

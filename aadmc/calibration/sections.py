@@ -50,7 +50,9 @@ class Revaluation:
         check_engine(engine)
         check_kinds(product, anchor)
         if shape := batch_shape(product):
-            raise refuse(f"The shape of this {type(product).__name__}", shape, "it must be one product: take each alone")
+            raise refuse(
+                f"The shape of this {type(product).__name__}", shape, "it must be one product: take each alone"
+            )
         self._engine, self._product, self._form = engine, product, Form.of(anchor)
         if isinstance(engine, Engine):
             self._valuation = engine._valuation(*flatten_inputs(product, anchor), None)

@@ -14,7 +14,7 @@ from aadmc.engines.strips import StripLayout
 from aadmc.models.model import Model
 from aadmc.products.european import European
 
-# Shares of a number's size. A step that makes a discrete choice flips a few paths, and a short move would see only those.
+# Shares of a number's size. Where steps make discrete choices, a short move sees only the few paths that flip.
 _SMOOTH_STEP = 1e-3
 _ROUGH_STEP = 0.03
 # An adjoint run costs about this many pairs of plain ones.
@@ -50,7 +50,7 @@ def by_strip(engine: MonteCarlo, vanillas: Vanillas, parameters: Parameters, anc
         def slopes() -> Array:
             if _ADJOINT_COST * len(values) < len(parameters.free):
                 return np.stack([pull_back(numbers, row) for row in np.eye(len(values))])
-            return np.column_stack([difference(numbers, at) for at in parameters.free])
+            return np.column_stack([difference(numbers, at) for at in parameters.free.tolist()])
 
         return Valued(values, errors, slopes, functools.partial(pull_back, numbers))
 

@@ -25,11 +25,16 @@ class OutOfTheMoney:
     """The option of each vol quote whose price is all time value, and Black's formula on its forward."""
 
     def __init__(self, quotes: VolQuotes, market: Model) -> None:
-        self._forwards, self._discounts = forwards_of(market, quotes.maturities), discounts_of(market, quotes.maturities)
+        self._forwards, self._discounts = (
+            forwards_of(market, quotes.maturities),
+            discounts_of(market, quotes.maturities),
+        )
         for at in np.flatnonzero(self._forwards <= 0):
             fix = "an implied vol needs one above 0: the dividends must be worth less than the spot"
             raise refuse(f"The forward of {quotes.name_of(int(at))}", self._forwards[at], fix)
-        self.vanillas = Vanillas(np.where(quotes.strikes < self._forwards, -1.0, 1.0), quotes.strikes, quotes.maturities)
+        self.vanillas = Vanillas(
+            np.where(quotes.strikes < self._forwards, -1.0, 1.0), quotes.strikes, quotes.maturities
+        )
 
     def in_vols(self, pricer: Pricer) -> Pricer:
         signs, strikes, maturities = self.vanillas
