@@ -12,7 +12,7 @@ from exotics import (
     simulate,
     times_of,
 )
-from support import assert_figures
+from support import assert_figures, assert_within
 
 import aadmc as am
 
@@ -30,7 +30,7 @@ LISTED = NOTE.replace(
 )
 PAIR = am.BlackScholes([100, 50], [0.3, 0.2], 0.06, [0.02, 0.0], correlation=0.6)
 WORST_OF = NOTE.replace(initial=[102, 48])
-MANY = am.MonteCarlo(2_000_000)
+MANY = am.MonteCarlo(2**19)
 
 
 def schedule(note):
@@ -140,8 +140,9 @@ def test_without_memory_and_with_counts_that_do_not_divide():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("changes", "tied"), COUNTED.values(), ids=COUNTED)
-def test_smoothing_bias_stays_hidden_in_a_long_run(changes, tied):
-    assert_all_greeks(NOTE.replace(**changes), EQUITY, by_quadrature, am.MonteCarlo(20_000_000, seed=1), tied=tied)
+@pytest.mark.parametrize(("sampler", "paths"), [("auto", 2**22), ("pseudo", 20_000_000)])
+def test_smoothing_bias_stays_hidden_in_a_long_run(changes, tied, sampler, paths):
+    assert_all_greeks(NOTE.replace(**changes), EQUITY, by_quadrature, am.MonteCarlo(paths, 1, sampler), tied=tied)
 
 
 def test_the_worst_of_two_matches_a_plain_simulation():
@@ -154,6 +155,16 @@ def test_the_worst_of_two_has_no_bias_at_equal_levels():
     values = by_simulation(note, PAIR, 2_000_000)
     risk = am.MonteCarlo(1_000_000).greeks(note, PAIR)
     assert abs(risk.price - values.mean()) < 4 * np.hypot(risk.stderr.price, values.std() / np.sqrt(len(values)))
+
+
+@pytest.mark.parametrize("correlation", [-0.99, -0.9999])
+def test_assets_that_move_against_each_other(correlation):
+    # The worst then ends at the trigger or below, so a band of the usual width would call too many notes.
+    note, model = WORST_OF.replace(initial=[100, 50]), PAIR.replace(rate=0.03, correlation=correlation)
+    coupons = (by_simulation(note.replace(coupon=1), model, 200_000) - by_simulation(note, model, 200_000)) / 0.96
+    risk = MC.greeks(note, model)
+    spread = np.hypot(risk.stderr.gradient.product.coupon, coupons.std() / np.sqrt(len(coupons)))
+    assert_within(risk.gradient.product.coupon, coupons.mean(), spread)
 
 
 def test_an_asset_with_no_vol_that_stays_above_every_level_drops_out():
