@@ -21,6 +21,8 @@ _CUT = 4
 _MOST_CUTS = 6
 # A step is also cut if its bias may pass this share of the standard error.
 _TOLERATED = 0.5
+# How much derivatives grow with their order. Those in the vol go as its inverse powers.
+_GROWTH = {"delta": 1, "vega": 4}
 _PAIRS = {"gamma": ("delta", "delta"), "vanna": ("delta", "vega"), "volga": ("vega", "vega")}
 
 
@@ -100,7 +102,7 @@ class SecondOrder:
             if name == "delta" and not self._is_smooth(at, [above, below], step):
                 share /= _CUT if cuts < _MOST_CUTS else 1
                 continue
-            excess = max(self._bias_excess(rises[0][b], rises[1][b], share) for a, b in self._pairs if a == name)
+            excess = max(self._bias_excess(rises[0][b], rises[1][b], share, name) for a, b in self._pairs if a == name)
             if excess <= 1 or share <= least or cuts == _MOST_CUTS:
                 return _Change({greek: (rises[0][greek] + rises[1][greek]) / step for greek in rises[0]}, step, share)
             share = max(share / math.sqrt(2 * excess), least)
@@ -108,10 +110,10 @@ class SecondOrder:
         side = min(rises, key=lambda rise: abs(rise[name][:, at].sum()))
         return _Change({greek: 2 * rise / step for greek, rise in side.items()}, step, share)
 
-    def _bias_excess(self, above: Array, below: Array, share: float) -> float:
+    def _bias_excess(self, above: Array, below: Array, share: float, moved: str) -> float:
         """A bound on a difference's bias, over what is tolerated. It takes each derivative to be like the last."""
         (change, error), (bend, bend_error) = (abs(self._summarised(each)) for each in (above + below, above - below))
-        bound = 3 * share * np.maximum(bend - 2 * bend_error, 0) + share**2 * change
+        bound = 3 * share * np.maximum(bend - 2 * bend_error, 0) + _GROWTH[moved] * share**2 * change
         return float(np.max(bound / (_TOLERATED * error + 1e-100)))
 
     def _is_smooth(self, at: int, sides: list[tuple[_Point, _Point]], step: float) -> bool:

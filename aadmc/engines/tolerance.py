@@ -30,7 +30,7 @@ def run_to_tolerance(greeks: Callable[[int], Risk], tolerance: Mapping[str, floa
         errors = {name: _error(risk, name) for name in wanted}
         excess = max(np.max(errors[name] / error) for name, error in wanted.items())
         # No spread at all may only mean that no path has reached the payoff yet.
-        blind = risk.price == 0 and risk.stderr.price == 0
+        blind = risk.stderr.price == 0 and (risk.price == 0 or (risk.control_variates and np.any(risk.delta)))
         if (excess <= 1 and not blind) or paths == budget:
             return risk.with_run(tolerance_met=bool(excess <= 1))
         # A hopeful guess costs one short run more, and a gloomy one a run that is far too long.
