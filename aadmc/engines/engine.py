@@ -12,11 +12,11 @@ from aadmc.core.rules import InputError, Number, refuse, whole_number
 from aadmc.core.types import Array, is_traced
 from aadmc.engines.boundary import across
 from aadmc.engines.bumps import bumped_summary, plan_bumps
-from aadmc.engines.figures import given_figures, padded_sums, summarise_sums
+from aadmc.engines.figures import given_figures
 from aadmc.engines.packing import Form, Packing, packing_for
 from aadmc.engines.risk import Gradient, Risk, Run
 from aadmc.engines.second_order import SecondOrder, second_order_shapes
-from aadmc.engines.theta import as_counted, time_passing, with_listed_dates
+from aadmc.engines.theta import theta_of, with_listed_dates
 from aadmc.engines.valuation import Valuation, finite
 from aadmc.models.black_scholes import BlackScholes
 from aadmc.models.model import Model
@@ -78,12 +78,8 @@ class Engine(ABC):
 
         def evaluate(leaves: list[Array], derivative: int, platform: str | None) -> Array:
             valuation = self._valuation(packing, leaves, platform)
-            if order == 1:
-                runs.append(valuation.run(adjoint=True))
-                return finite(valuation.figures())
-            summary, run = self._to_second_order(valuation)
-            runs.append(run)
-            return summary
+            runs.append(valuation.run(adjoint=True))
+            return finite(valuation.figures()) if order == 1 else self._to_second_order(valuation)
 
         summary = across(evaluate, leaves, (2, size), np.dtype(np.float64), 0, "Differentiate `price`, not `greeks`")
         if not runs:
@@ -91,26 +87,27 @@ class Engine(ABC):
                 jax.eval_shape(lambda: evaluate(leaves, 0, None))
         return Risk(summary, packing.given, headline, runs[0])
 
-    def _to_second_order(self, valuation: Valuation) -> tuple[Array, Run]:
+    def _to_second_order(self, valuation: Valuation) -> Array:
         if is_traced(valuation.values):
             raise InputError("order is 2, but that sizes its steps from plain numbers: call it outside jit")
-        packing = valuation.packing
-        product, model = packing.given.unpack(valuation.values)
-        listed = with_listed_dates(product)
-        dated = valuation if listed is product else self._valuation(*flatten_inputs(listed, model), None)
-        second = SecondOrder(dated)
-        gradient = second.sums[:, 1 + dated.packing.positions]
-        leaves = as_counted(dated.packing.given.unpack(gradient), product, listed)
-        columns = np.concatenate([second.sums[:, :1], *(leaf.reshape(len(leaf), -1) for leaf in leaves)], axis=1)
-        first = valuation.summary_of(padded_sums(packing, columns), second.sizes)
-
-        by_name = second.greeks()
-        theta, error = np.asarray(summarise_sums(gradient @ time_passing(listed, model)[:, None], second.sizes))
-        scale = abs(theta) + abs(first[0, 0]) / max(product.time_to_first_look(), 0.01)
-        by_name["theta"] = np.stack([theta, dated.rounding.added_to(error, scale)])
+        packing, second = valuation.packing, SecondOrder(valuation)
+        first = valuation.summary_of(second.sums, second.sizes)
         start, headline = 1 + packing.given.size, given_figures(packing)[1]
-        by_name |= {name: rows.reshape(2, -1) for name, rows in headline.unpack(first[:, start:]).items()}
-        return np.concatenate([first[:, :start], *jax.tree.leaves(by_name)], axis=1), dated.run(adjoint=True)
+        by_name = {name: rows.reshape(2, -1) for name, rows in headline.unpack(first[:, start:]).items()}
+        by_name |= second.greeks() | {"theta": self._theta(valuation, second.sums)}
+        return np.concatenate([first[:, :start], *jax.tree.leaves(by_name)], axis=1)
+
+    def _theta(self, valuation: Valuation, sums: Array) -> Array:
+        product, model = valuation.packing.given.unpack(valuation.values)
+        listed = with_listed_dates(product)
+        if listed is not product:
+            valuation = self._for_theta(listed, model)._valuation(*flatten_inputs(listed, model), None)
+            sums = finite(valuation.revalue(valuation.values, adjoint=True))
+        return theta_of(valuation, sums)
+
+    def _for_theta(self, product: Product, model: Model) -> "Engine":
+        """The engine for the run with listed dates."""
+        return self
 
     def bump(
         self, product: Product, model: Model, *, size: float | None = None, inputs: Sequence[str] | str | None = None

@@ -29,9 +29,11 @@ _CONDITIONING_GAIN = 8
 
 def choose_estimator(engine: "MonteCarlo", product: Product, model: Model, is_exact: bool) -> Estimator:
     """`is_exact` says that the model's steps have no bias."""
-    name = engine.sampler if engine.sampler != "auto" else "sobol" if is_exact else "pseudo"
-    sampler = _SHORT_SOBOL if name == "sobol" and not is_exact else _SAMPLERS[name]
     conditioned = conditions(engine, product, model, order=1)
+    # Sobol points do little for the few paths in a barrier's band, and those make the noise of its Greeks.
+    best = "sobol" if is_exact and (conditioned or not product.smooths_on_dates()) else "pseudo"
+    name = best if engine.sampler == "auto" else engine.sampler
+    sampler = _SHORT_SOBOL if name == "sobol" and not is_exact else _SAMPLERS[name]
     wanted = engine.sampler != "pseudo" or conditioned if engine.control_variates is None else engine.control_variates
     estimator = Estimator(sampler, conditioned)
     return estimator._replace(
@@ -61,7 +63,8 @@ def gain_for_smoothing(estimator: Estimator, product: Product, model: Model, pat
         return 4.0 if sampler.antithetic else 1.0
     dates = max((date_count(each) for each, *_ in product.events() if not isinstance(each, str)), default=1)
     points = points_a_scramble(sampler, paths)
-    return min(8 * points ** (2 / (max(dates, 1) * np.size(model.spot))), 4 * points**2)
+    numbers = max(dates, 1) * np.size(model.spot)
+    return (64 if numbers == 1 else 8) * points ** (2 / numbers)
 
 
 def points_a_scramble(sampler: Sampler, paths: int) -> float:

@@ -29,6 +29,7 @@ from aadmc.program.sections import MAX_PATHS, POLICIES
 _SWITCH = Choice((True, False, None))
 # Of the inner paths of one policy, which are held at once.
 _MOST_INNER = 2**22
+_FEWEST_FOR_THETA = 2**13
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +39,7 @@ class MonteCarlo(Engine):
     Args:
         paths: How many paths to run, from 2 to 2**50. Memory does not grow with it.
         seed: From 0 to 2**64 - 1.
-        sampler: "sobol", "antithetic" or "pseudo". "auto" is Sobol where the model's steps are exact. Asking for
+        sampler: "sobol", "antithetic" or "pseudo". "auto" is Sobol for most products under Black-Scholes. Asking for
             "pseudo" also turns the next two off by default at first order, which leaves the textbook estimator.
         conditioning: Whether to integrate a payoff's jumps where that is possible, rather than smooth them.
             By default, wherever it reaches a given error sooner.
@@ -157,6 +158,11 @@ class MonteCarlo(Engine):
             return self
         flatten_inputs(product, model)
         return self.replace(conditioning=conditions(self, product, model, order))
+
+    def _for_theta(self, product: Product, model: Model) -> "MonteCarlo":
+        # Listed dates cost a GPU three times as much. A quarter of the paths leaves theta about as sure as gamma.
+        fewest = max(_FEWEST_FOR_THETA, paths_for_tails(product, model))
+        return self.replace(paths=math.ceil(min(max(self.paths / 4, fewest), self.paths)))
 
     def _precision(self) -> np.dtype:
         return self.dtype

@@ -1,12 +1,12 @@
 """Theta: the price's rate of change as time passes, while contract dates and market quotes stay."""
 
-import jax
 import numpy as np
 
 from aadmc.core.rules import Schedule
 from aadmc.core.types import Array
 from aadmc.engines.bumps import named_leaves
-from aadmc.models.model import Model
+from aadmc.engines.figures import summarise_sums
+from aadmc.engines.valuation import Valuation
 from aadmc.products.product import Product
 
 
@@ -21,15 +21,12 @@ def with_listed_dates(product: Product) -> Product:
     return product.replace(**listed) if listed else product
 
 
-def time_passing(product: Product, model: Model) -> Array:
-    """How fast each number of the inputs changes: -1 for a date, and 0 for the rest."""
+def theta_of(valuation: Valuation, sums: Array) -> Array:
+    """Theta above its error, from each section's sums of price and padded gradient for a product with listed dates."""
+    product, model = valuation.packing.given.unpack(valuation.values)
     leaves = named_leaves(product, model)
-    return np.concatenate([np.full(np.size(leaf), -float(rule.is_date)) for _, leaf, rule in leaves])
-
-
-def as_counted(gradient: tuple[Product, Model], product: Product, listed: Product) -> list[Array]:
-    """The leaves of the gradient in `product`, from that in `listed`, its `with_listed_dates`."""
-    fields = {name: getattr(gradient[0], name) for name in listed.leaf_fields}
-    for name in [name for name in fields if name not in product.leaf_fields]:
-        fields["maturity"] = fields["maturity"] + fields.pop(name) @ getattr(listed, name) / product.maturity
-    return jax.tree.leaves((product.with_leaves(fields), gradient[1]))
+    passing = np.concatenate([np.full(np.size(leaf), -float(rule.is_date)) for _, leaf, rule in leaves])
+    columns = np.stack([sums[:, 1 + valuation.packing.positions] @ passing, sums[:, 0]], axis=1)
+    (theta, price), errors = np.asarray(summarise_sums(columns, valuation.section_sizes(adjoint=True)))
+    scale = abs(theta) + abs(price) / max(product.time_to_first_look(), 0.01)
+    return np.stack([[theta], valuation.rounding.added_to(errors[:1], scale)])

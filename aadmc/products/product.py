@@ -114,6 +114,10 @@ class Product(Inputs, ABC):
         """Whether later steps can no longer change `value` or its derivatives; None if they always can."""
         return None
 
+    def smooths_on_dates(self) -> bool:
+        """Whether it is known to smooth a jump on each of its dates."""
+        return False
+
     def conditioned(self) -> "Product | None":
         """The same value with its jumps integrated over `now.free` rather than smoothed, if there is a way."""
         return None

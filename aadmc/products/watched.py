@@ -133,6 +133,9 @@ class Watched(Product):
     def is_settled(self, terms: _Terms, state: PyTree) -> Array | None:
         return self._monitor.dead(terms.watch, state) if self.hit_settles() else None
 
+    def smooths_on_dates(self) -> bool:
+        return not isinstance(self.monitoring, str)
+
     def conditioned(self) -> Product | None:
         return None if isinstance(self.monitoring, str) else Surviving(self)
 

@@ -184,9 +184,12 @@ def _ptx(text: str) -> str:
 def launch_failure(device: Any) -> str | None:
     """Why this JAX cannot launch PTX on `device`, or None if it can."""
     target = CudaTarget()
-    ptx, nothing = target.compile(swept_values=0), jax.device_put(np.zeros(1, np.int32), device)
+    ptx = target.compile(swept_values=0)
     try:
-        jax.jit(lambda x: target.launch(ptx, x, x, (1, 1), 1)).lower(nothing).compile()(nothing).block_until_ready()
+        # The first question may come while the caller's own function is being traced.
+        with jax.core.eval_context():
+            nothing = jax.device_put(np.zeros(1, np.int32), device)
+            jax.jit(lambda x: target.launch(ptx, x, x, (1, 1), 1))(nothing).block_until_ready()
     except jax.errors.JaxRuntimeError as error:
         return f"this device or JAX version, which cannot launch PTX ({str(error).splitlines()[0]})"
     return None

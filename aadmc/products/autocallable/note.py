@@ -96,6 +96,9 @@ class Autocallable(Product):
     def is_settled(self, terms: Terms, state: State) -> Array:
         return (state.call_margin >= 1) & (state.alive == 0) & (state.owed == 0)
 
+    def smooths_on_dates(self) -> bool:
+        return True
+
     def conditioned(self) -> Product:
         return Uncalled(self)
 
