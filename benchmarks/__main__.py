@@ -1,4 +1,4 @@
-"""Time aadmc beside its peers. With no arguments, run every part on one core, in a few minutes."""
+"""Time aadmc beside its peers. With no arguments, run every part on one core, in about a quarter of an hour."""
 
 import argparse
 import sys
