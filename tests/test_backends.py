@@ -71,7 +71,7 @@ def test_sobol_with_conditioning_has_the_same_sums_in_the_structure_of_a_gpu_ker
     ("sampler", "dtype", "tolerance"),
     [
         ("pseudo", "float32", 5e-3),
-        ("auto", "float64", 1e-9),
+        slow("auto", "float64", 1e-9),
         slow("pseudo", "float64", 1e-9),
         slow("auto", "float32", 5e-3),
     ],

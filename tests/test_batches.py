@@ -13,8 +13,8 @@ CALL = am.European("call", 100, 1)
 @pytest.mark.parametrize(
     ("product", "model", "message"),
     [
-        (CALL.replace(strike=[90, 100]), MARKET, "strike is .*one number; use jax.vmap"),
-        (CALL.replace(maturity=[1, 2]), MARKET, "maturity is .*one number; use jax.vmap"),
+        (am.American("put", [90, 100], 1), MARKET, "strike is .*one number; use jax.vmap"),
+        (am.American("put", 100, [1, 2]), MARKET, "maturity is .*one number; use jax.vmap"),
         (CALL, MARKET.replace(spot=[90, 100, 110]), "3 assets need one"),
         (CALL, MARKET.replace(vol=[0.2, 0.3]), "spot is one number"),
         (CALL, MARKET.replace(rate=[0.02, 0.03]), "rate is .*one number or a ZeroCurve"),

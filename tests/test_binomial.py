@@ -73,6 +73,7 @@ def test_greeks_hold_up_to_the_exercise_boundary():
         assert_close(figures(*contract.inputs()), integral_equation(contract), floors_for(contract), contract)
 
 
+@pytest.mark.slow
 def test_an_american_call_with_cash_dividends_matches_finite_differences():
     contract = Contract("call", 100, 95, 365, 0.25, 0.04, dividends=((1, 4), (90, 2), (364, 3)))
     assert_close(figures(*contract.inputs()), finite_differences(contract, 365, 600))

@@ -102,7 +102,9 @@ def test_a_fixed_pillar_holds_back_those_before_it():
     assert fit.model.vol.vols == pytest.approx([0.25, 0.3 * 2**0.5, 0.3])
 
 
-@pytest.mark.parametrize("optimizer", [optax.adam(0.05), optax.lbfgs()], ids=["adam", "lbfgs"])
+@pytest.mark.parametrize(
+    "optimizer", [optax.adam(0.05), pytest.param(optax.lbfgs(), marks=pytest.mark.slow)], ids=["adam", "lbfgs"]
+)
 def test_optax_finds_the_same_minimum(optimizer):
     fit = am.calibrate(CURVE, at_the_money(0.25, 0.22, 0.3), optimizer=optimizer, bounds={"vol.vols[2]": (0, 0.28)})
     assert fit.converged and fit.active_bounds == {"vol.vols[2]": "upper"}
