@@ -69,6 +69,7 @@ def forget_compilations():
 
 
 def test_every_public_model_and_product_is_covered():
+    # A policy decides on rounding, so early exercise has its own, statistical tests.
     public = {getattr(am, name) for name in am.__all__} - {Model, am.American, am.Bermudan}
     kinds = {kind for kind in public if isinstance(kind, type) and issubclass(kind, Model | Product)}
     assert kinds <= {type(each) for each in (*MODELS.values(), *PRODUCTS.values())}
