@@ -13,7 +13,7 @@ from aadmc.core.rules import Choice, InputError, Number, refuse, whole_number
 from aadmc.core.types import Array, is_traced
 from aadmc.engines.bias import BiasCheck, check_bias
 from aadmc.engines.engine import Engine, check_kinds, flatten_inputs
-from aadmc.engines.estimators import SAMPLER, conditions
+from aadmc.engines.estimators import SAMPLER, choose_estimator, conditions
 from aadmc.engines.packing import Packing
 from aadmc.engines.paths import Paths
 from aadmc.engines.platform import checked_device, checked_dtype, default_device
@@ -24,7 +24,8 @@ from aadmc.engines.tails import paths_for_tails
 from aadmc.engines.tolerance import run_to_tolerance
 from aadmc.models.model import Model
 from aadmc.products.product import Product
-from aadmc.program.sections import MAX_PATHS, POLICIES
+from aadmc.program.sections import MANY_PATHS, MAX_PATHS, POLICIES
+from aadmc.program.timeline import is_exact
 
 _SWITCH = Choice((True, False, None))
 # Of the inner paths of one policy, which are held at once.
@@ -107,7 +108,11 @@ class MonteCarlo(Engine):
         if is_traced(product, model):
             raise refuse("tolerance", tolerance, "that needs plain numbers: call it outside jit, grad and vmap")
         flatten_inputs(product, model)
-        fewest = math.ceil(min(paths_for_tails(product, model), self.paths))
+        sampler = choose_estimator(
+            self._for_order(product, model, order), product, model, is_exact(product, model)
+        ).sampler
+        # Other draws change their sections, and so compile again, on passing MANY_PATHS.
+        fewest = math.ceil(min(max(paths_for_tails(product, model), 0 if sampler.bits else MANY_PATHS), self.paths))
         return run_to_tolerance(
             lambda paths: self.replace(paths=paths).greeks(product, model, order=order), tolerance, self.paths, fewest
         )

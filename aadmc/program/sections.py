@@ -8,6 +8,7 @@ from aadmc.program.path_program import Work
 from aadmc.random.samplers import Sampler
 
 MAX_PATHS = 2**50
+MANY_PATHS = 2**15
 PILOT_PATHS = 256
 SCRAMBLES = 64
 # With early exercise each section has a policy of its own, and more would leave each too few training paths.
@@ -20,7 +21,7 @@ def section_count(paths: int, inputs: int, sampler: Sampler) -> int:
     Small runs take 64 to keep vector lanes full, as do large gradients, which are pulled back for each, and
     Sobol points, which gain from long sequences.
     """
-    return 256 if paths >= 2**15 and inputs <= 1000 and not sampler.bits else SCRAMBLES
+    return 256 if paths >= MANY_PATHS and inputs <= 1000 and not sampler.bits else SCRAMBLES
 
 
 def section_sizes(paths: Array, sections: int) -> Array:

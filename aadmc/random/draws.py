@@ -65,7 +65,9 @@ class Source:
         """
         bits = np.uint64(self.sampler.bits)
         scramble = lax.shift_right_logical(path, bits) if bits else np.uint64(0)
-        return [lax.convert_element_type(path, np.uint32), *self._words(keys, scramble, np.int32(0), Stream.START)[:2]]
+        # Sections may start far apart, and must not then repeat each other's numbers. A scramble's own bits stay.
+        number = lax.convert_element_type(path + lax.shift_right_logical(path, np.uint64(32)), np.uint32)
+        return [number, *self._words(keys, scramble, np.int32(0), Stream.START)[:2]]
 
     def _words(self, keys: Array, path: Array, group: Array, stream: Stream) -> list[Array]:
         words = (path, group, lax.shift_right_logical(path, np.uint64(32)), np.uint32(stream))
