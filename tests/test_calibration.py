@@ -285,3 +285,10 @@ def priced(product, price):
 def test_bad_input_is_named(attempt, message):
     with pytest.raises(am.InputError, match=message):
         attempt()
+
+
+def test_a_weight_of_zero_leaves_out_even_an_impossible_price():
+    quotes = am.PriceQuotes(am.European("call", [100, 90], 1), [10.450584, 1.0])
+    assert am.calibrate(am.BlackScholes(100, 0.3, 0.05), quotes, weights=[1, 0]).model.vol == pytest.approx(
+        0.2, abs=1e-6
+    )

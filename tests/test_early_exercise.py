@@ -68,6 +68,7 @@ def test_the_max_calls_of_andersen_and_broadie(assets):
         Contract("put", 33.5, 40, 365, 0.2, 0.06),
         Contract("put", 52, 40, 365, 0.2, 0.06),
         Contract("put", 100, 110, 1825, 0.35, 0.08, 0.02),
+        Contract("put", 100, 100, 3650, 0.8, 0.05),
         Contract("put", 0.28, 0.5, 8, 1.7, 0.05),
         Contract("put", 9e4, 1e5, 90, 0.3, 0.01),
         slow(Contract("call", 44, 40, 365, 0.25, 0.03, 0.06)),
@@ -132,6 +133,20 @@ def test_an_exchange_option_is_a_put_in_the_other_assets_units():
     truth = integral_equation(Contract("put", 36, 40, 365, 0.2, 0.06))
     assert_figures(risk, price=truth["price"])
     assert risk.delta[0] == pytest.approx(truth["delta"], rel=0.015)
+
+
+@pytest.mark.slow
+def test_exercise_on_an_ex_date_gains_no_correction():
+    option, model = am.American("put", 100, 5), am.BlackScholes(50, 0.25, 0.05, dividends=am.CashDividends([0.05], [2]))
+    assert_figures(
+        am.MonteCarlo(250_000).greeks(option, model), errors=3, price=float(am.Binomial(2000).price(option, model))
+    )
+
+
+@pytest.mark.slow
+def test_an_american_call_comes_before_a_dividend_of_today():
+    option, model = am.American("call", 100, 1), am.BlackScholes(130, 0.2, 0.05, dividends=am.CashDividends([0], [15]))
+    assert [float(engine.price(option, model)) for engine in (MC, am.Binomial(1000))] == pytest.approx([30, 30])
 
 
 def test_exercise_today_counts():

@@ -92,6 +92,7 @@ def test_the_optax_example_recovers_its_model():
     [
         (lambda: am.European(["call", "put"], [90, 100, 110], 1), "an entry for each strike"),
         (lambda: am.European(["call", "pot"], [90, 100], 1), r"kind\[1\] is 'pot'"),
+        (lambda: MC.price(type("Own", (am.European,), {})("put", [90, 100], 1), MARKET), "must be one number"),
         (lambda: am.Analytic().price(RAGGED, MARKET), "only MonteCarlo takes a list of kinds"),
         (lambda: MC.price(am.European("put", np.arange(30_000), 1), MARKET), "at most 20,000"),
         (lambda: MC.price(RAGGED, MARKET.replace(spot=[99, 100], correlation=0)), "on one asset"),

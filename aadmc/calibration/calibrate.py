@@ -91,7 +91,7 @@ def calibrate(
     parameters = Parameters(model, free, fixed, bounds)
     with jax.enable_x64(True):
         if not isinstance(quotes, VolQuotes):
-            quotes.check_bounds(None if np.ndim(model.spot) or parameters.moves(*CARRY) else model)
+            quotes.check_bounds(None if np.ndim(model.spot) or parameters.moves(*CARRY) else model, weights)
         elif parameters.moves(*CARRY):
             raise refuse("free", free, "vols are quoted against the forward, so they cannot fit it: use PriceQuotes")
         pricers = Pricers(quotes, model, parameters, engine)

@@ -39,7 +39,7 @@ def constructed_fit(quotes: VolQuotes, market: Model, weights: Array) -> Fit:
     with jax.enable_x64(True):
         built = construct(quotes, market, weights)
     form = Form.of(built.model)
-    failure = "the search for an expiry's vols stalled, or ended far from its quotes: see `residuals` and `arbitrage`"
+    failure = f"{built.failure}: see `residuals` and `arbitrage`"
     return Fit(
         built.model,
         quotes,

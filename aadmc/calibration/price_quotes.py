@@ -61,7 +61,7 @@ class PriceQuotes:
         style = f"{type(product).__name__} {getattr(product, 'kind', '')}".strip()
         return name_of_quote(index, self.maturities[index], self.strikes[index], style)
 
-    def check_bounds(self, market: Model | None) -> None:
+    def check_bounds(self, market: Model | None, weights: Array) -> None:
         """Refuse a price that is an arbitrage on its own. With no one-asset `market`, only signs are known."""
         if market is not None:
             forwards = forwards_of(market, self.maturities)
@@ -71,7 +71,7 @@ class PriceQuotes:
             if market is not None and getattr(product, "weights", None) is None:
                 low, most = _bounds(product, float(market.spot), forwards[at], discounts[at])
                 least = max(least, low)
-            if not least - _ROUNDING * (1 + abs(least)) <= price <= most + _ROUNDING * (1 + abs(most)):
+            if weights[at] and not least - _ROUNDING * (1 + abs(least)) <= price <= most + _ROUNDING * (1 + abs(most)):
                 side = f"less than {least:.6g}" if price < least else f"more than {most:.6g}"
                 fix = f"no model gives {side} without arbitrage: check the quote, the spot and the rates, or drop it"
                 raise refuse(f"The price of {self.name_of(at)}", price, fix)

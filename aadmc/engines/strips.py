@@ -28,7 +28,8 @@ _WIDEST_ROW = 32
 
 
 def is_strip(product: Any) -> TypeGuard[European]:
-    return isinstance(product, European) and bool(batch_shape(product))
+    # A subclass may change the payoff.
+    return type(product) is European and bool(batch_shape(product))
 
 
 def _rows(options: European, shape: tuple[int, ...]) -> Array:

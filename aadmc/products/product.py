@@ -40,6 +40,8 @@ class Setting(NamedTuple):
     anchor: Callable[[], tuple[Any, "Setting"]]
     #: When to exercise, once that is trained.
     policy: PyTree
+    #: By step: whether the model jumps at its end. None if it never jumps.
+    jumps: Array | None
 
     def for_each_asset(self, name: str, values: Array) -> Array:
         """`values`, checked to be one for all assets or one for each."""

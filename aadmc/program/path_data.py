@@ -64,19 +64,20 @@ def prepare(
 ) -> PathData:
     """The data for padded inputs. `anchor` holds the contract and the model before any bump."""
     (product, model), grid, own = inputs, timeline.grid, len(inputs[1].events())
-    jumps = [due[timeline.steps - 1] for event, due in zip(model.events(), timeline.due, strict=False) if event.handler]
+    jumping = [due for event, due in zip(model.events(), timeline.due, strict=False) if event.handler]
+    jumps = jnp.stack(jumping).any(axis=0) if jumping else None
+    jumps_at_maturity = None if jumps is None else jumps[timeline.steps - 1]
 
     def setting_of(product: Product, model: Model, anchor: Any) -> Setting:
         market = (model.spot, model.typical_vol(product.maturity))
         spot, vol = (as_seen(product, jnp.broadcast_to(each, jnp.shape(model.spot))) for each in market)
-        jumps_at_maturity = jnp.any(jnp.stack(jumps)) if jumps else None
 
         def drifts() -> tuple[Array, Array]:
             carry = model.carry(grid)
             return carry.reshape(len(carry), -1), accrual(model.rate, grid)
 
         run = (accuracy.paths, jumps_at_maturity, grid.dates, len(grid.times) - 1)
-        return Setting(spot, model.rate, vol, model.mixing(), *run, model.log_return, drifts, anchor, policy)
+        return Setting(spot, model.rate, vol, model.mixing(), *run, model.log_return, drifts, anchor, policy, jumps)
 
     setting = setting_of(product, model, lambda: (anchor[0], setting_of(*anchor, None)))
     on_date = functools.reduce(jnp.logical_or, timeline.due[own:], jnp.zeros(len(grid.times) - 1, bool))

@@ -130,7 +130,9 @@ class Lattice(NamedTuple):
 
     def price(self, waiting: Array) -> tuple[Array, Array]:
         """The price, given the value at the tree's root, and whether the option is exercised today."""
-        payoff = self.product.sign * (self.spot - self.product.strike)
+        # An American call comes before a dividend of today, as before any other.
+        spot = self.model.spot if isinstance(self.product, American) and self.product.kind == "call" else self.spot
+        payoff = self.product.sign * (spot - self.product.strike)
         slack = 10 * ROUNDING * (self.spot + self.product.strike)
         exercised = self.exercisable_today & (payoff > 0) & (waiting <= payoff + slack)
         price = jnp.where(exercised, payoff, jnp.where(waiting > 0, waiting, 0.0))

@@ -40,6 +40,9 @@ class Outlook(NamedTuple):
     @staticmethod
     def terms_of(option: Any, setting: Setting) -> Terms:
         drifts = setting.drifts() if option.is_american else None
+        if drifts is not None and setting.jumps is not None:
+            # Exercise on an ex-date waited for that date, so it could not have come sooner.
+            drifts = jnp.where(setting.jumps[:, None], 0.0, drifts[0]), jnp.where(setting.jumps, 0.0, drifts[1])
         weights, vol = weights_of(option, setting), lax.stop_gradient(setting.vol)
         dates = setting.dates(option.looks().schedule)
         return Terms(option.vanilla(), weights, setting.spot, vol, dates, option.maturity, setting.rate, drifts)
@@ -94,7 +97,8 @@ class Outlook(NamedTuple):
     def variables(self, hidden: Array) -> list[tuple[Array, float]]:
         """Each variable of the policy, and its weight. `hidden` is the model's state beyond its spots."""
         terms, parts = self.terms, self._parts
-        sizes = jnp.abs(terms.weights * terms.spot) * terms.vol
+        # Midway between today's spot and the path's, so that distances go about as those of the logarithm.
+        sizes = jnp.abs(terms.weights * terms.spot) * jnp.exp(self.log_return / 2) * terms.vol
         life = root(terms.maturity - terms.dates.time(self.number))
         # The boundary lies about this far from the strike, however near the maturity is.
         scale = life * (sizes.mean() if self._has_ranks() else root((sizes**2).sum()) * 1.5) + 1e-12
