@@ -10,6 +10,8 @@ ROOT = Path(__file__).parent.parent
 PAGES = [
     page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))) if "```python" in page.read_text()
 ]
+# The optax loop prints a model, and the tests of strips run it.
+EXAMPLES = sorted(path for path in (ROOT / "examples").glob("*.py") if path.stem != "optax_loop")
 
 
 @pytest.mark.slow
@@ -21,7 +23,7 @@ def test_the_code_on_a_page_runs(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
 def test_an_example_prints_its_greeks(example, capsys):
     runpy.run_path(str(example), run_name="__main__")
     assert "fused back end" in capsys.readouterr().out
